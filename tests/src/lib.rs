@@ -1,1 +1,51 @@
+//! The test bed that the suites, the demo and the benchmarks share. It needs root.
+//!
+//! Everything lives in anonymous namespaces and mounts, held by guards, and children die with this
+//! process. So tests can run side by side, and even `kill -9` leaves only temporary files behind.
+//!
+//! ```no_run
+//! use dnsxdp_tests::{Agent, Hook, Marker, Node, RecordType, tools};
+//!
+//! # fn main() -> anyhow::Result<()> {
+//! let node = Node::new()?;
+//! let client = node.add_client()?;
+//! let _behind = Marker::start(&node)?;
+//! let _agent = Agent::on(&node)?
+//!     .hook(Hook::Tc, &client)
+//!     .manifests(tools::cases())
+//!     .dns_addresses()
+//!     .start()?;
+//! let reply = client.dns().ask("store-0.store.statefulset.svc.cluster.local", RecordType::A)?;
+//! assert!(!Marker::sent(&reply));
+//! # Ok(()) }
+//! ```
 
+mod agent;
+mod api;
+mod bpffs;
+mod control_plane;
+mod coredns;
+pub mod dns;
+mod marker;
+mod metrics;
+mod netns;
+mod node;
+mod process;
+pub mod tools;
+mod wait;
+
+pub use agent::{Agent, AgentBuilder, Hook};
+pub use api::Api;
+pub use bpffs::Bpffs;
+pub use control_plane::ControlPlane;
+pub use coredns::CoreDns;
+pub use dns::Resolver;
+pub use hickory_proto::op::{Message, ResponseCode};
+pub use hickory_proto::rr::RecordType;
+pub use marker::Marker;
+pub use metrics::Metrics;
+pub use netns::Netns;
+pub use nix::sys::signal::Signal;
+pub use node::{Client, DNS_V4, DNS_V6, NODE_V4, Node};
+pub use process::{CommandExt, Process};
+pub use wait::{eventually, eventually_within};

@@ -1,0 +1,118 @@
+//! A server behind the hooks that shows which queries were passed, without a wait for a time-out.
+
+use std::net::{IpAddr, TcpListener, UdpSocket};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::Result;
+use hickory_proto::op::{Message, MessageType, ResponseCode};
+use nix::sys::socket::{setsockopt, sockopt::ReceiveTimeout};
+use nix::sys::time::TimeVal;
+
+use crate::dns::{read_framed, write_framed};
+use crate::{DNS_V4, DNS_V6, Netns, Node};
+
+/// Sends every query back as a SERVFAIL with RA set, over UDP and TCP.
+///
+/// The kernel sends neither, and the agent's audit takes a SERVFAIL for no verdict.
+pub struct Marker {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    stopping: AtomicBool,
+    datagrams: Mutex<Vec<Vec<u8>>>,
+}
+
+impl Marker {
+    /// Listens on the node's DNS addresses.
+    pub fn start(node: &Node) -> Result<Self> {
+        Self::start_at(&node.netns, &[DNS_V4.into(), DNS_V6.into()])
+    }
+
+    pub fn start_at(netns: &Netns, addresses: &[IpAddr]) -> Result<Self> {
+        let mut marker = Self {
+            shared: Arc::default(),
+            threads: Vec::new(),
+        };
+        for &address in addresses {
+            let at = (address, 53);
+            let (udp, tcp) = netns.enter(|| Ok((UdpSocket::bind(at)?, TcpListener::bind(at)?)))?;
+            // The threads wake this often to see whether they should stop.
+            let wake = TimeVal::new(0, 50_000);
+            setsockopt(&udp, ReceiveTimeout, &wake)?;
+            setsockopt(&tcp, ReceiveTimeout, &wake)?;
+            marker.repeat(move |shared| serve_datagram(&udp, shared));
+            marker.repeat(move |_| serve_connection(&tcp));
+        }
+        Ok(marker)
+    }
+
+    /// Whether a reply is a marker's, so that its query was passed.
+    pub fn sent(reply: &Message) -> bool {
+        let header = &reply.metadata;
+        header.message_type == MessageType::Response
+            && header.recursion_available
+            && header.response_code == ResponseCode::ServFail
+    }
+
+    /// The UDP payloads that arrived since the last call.
+    pub fn take_datagrams(&self) -> Vec<Vec<u8>> {
+        let datagrams = self.shared.datagrams.lock();
+        std::mem::take(&mut datagrams.unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn repeat(&mut self, serve: impl Fn(&Shared) -> Result<()> + Send + 'static) {
+        let shared = Arc::clone(&self.shared);
+        self.threads.push(thread::spawn(move || {
+            while !shared.stopping.load(Ordering::Relaxed) {
+                // Errors are time-outs, or clients that went away.
+                let _ = serve(&shared);
+            }
+        }));
+    }
+}
+
+impl Drop for Marker {
+    fn drop(&mut self) {
+        self.shared.stopping.store(true, Ordering::Relaxed);
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn serve_datagram(socket: &UdpSocket, shared: &Shared) -> Result<()> {
+    let mut buffer = [0; 10_000];
+    let (length, client) = socket.recv_from(&mut buffer)?;
+    let query = &buffer[..length];
+    let datagrams = shared.datagrams.lock();
+    datagrams
+        .unwrap_or_else(PoisonError::into_inner)
+        .push(query.to_vec());
+    socket.send_to(&marked(query), client)?;
+    Ok(())
+}
+
+fn serve_connection(listener: &TcpListener) -> Result<()> {
+    let (mut stream, _) = listener.accept()?;
+    stream.set_read_timeout(Some(Duration::from_secs(1)))?;
+    let query = read_framed(&mut stream)?;
+    write_framed(&mut stream, &marked(&query))
+}
+
+/// Works on bytes, so that malformed queries are marked too.
+fn marked(query: &[u8]) -> Vec<u8> {
+    const RESPONSE: u8 = 0x80;
+    const RA_SERVFAIL: u8 = 0x82;
+    let mut reply = query.to_vec();
+    if let [_, _, first_flags, second_flags, ..] = reply.as_mut_slice() {
+        *first_flags |= RESPONSE;
+        *second_flags = RA_SERVFAIL;
+    }
+    reply
+}

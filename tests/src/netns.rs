@@ -1,0 +1,89 @@
+//! Network namespaces without a name, which end with their last user.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::process::CommandExt as _;
+use std::path::PathBuf;
+use std::process::{self, Command};
+use std::sync::Arc;
+use std::{panic, thread};
+
+use anyhow::{Context, Result};
+use nix::sched::{CloneFlags, setns, unshare};
+
+use crate::{CommandExt, tools};
+
+/// A handle on a network namespace. Clones refer to the same one.
+#[derive(Clone)]
+pub struct Netns(Arc<File>);
+
+impl Netns {
+    /// A namespace with nothing but its loopback, which is up.
+    pub fn new() -> Result<Self> {
+        let file = on_own_thread(|| {
+            unshare(CloneFlags::CLONE_NEWNET)
+                .context("making a network namespace takes root; use `cargo xtask test`")?;
+            Ok(File::open("/proc/thread-self/ns/net")?)
+        })?;
+        let netns = Self(Arc::new(file));
+        // Duplicate address detection would keep IPv6 silent for the first seconds.
+        netns.sysctl("net/ipv6/conf/default/accept_dad", "0")?;
+        netns.ip("link set lo up")?;
+        Ok(netns)
+    }
+
+    /// A path for `nsenter --net=` and `ip link set netns`, valid while this handle lives.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd()).into()
+    }
+
+    /// Runs `work` on a thread inside. Sockets that it opens and threads that it starts stay there.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        on_own_thread(|| {
+            setns(self, CloneFlags::CLONE_NEWNET)?;
+            work()
+        })
+    }
+
+    /// A command that will run inside. `program` is a tool's name or an absolute path.
+    pub fn command(&self, program: &str) -> Result<Command> {
+        let mut command = tools::command(program)?;
+        let netns = self.clone();
+        // SAFETY: the closure makes one system call, which is safe between fork and exec.
+        unsafe { command.pre_exec(move || Ok(setns(&netns, CloneFlags::CLONE_NEWNET)?)) };
+        Ok(command)
+    }
+
+    /// Runs a command line inside and returns its output. Words are split at spaces, with no quoting.
+    pub fn run(&self, line: &str) -> Result<String> {
+        let mut words = line.split_whitespace();
+        let program = words.next().context("empty command line")?;
+        self.command(program)?.args(words).run()
+    }
+
+    /// Runs `ip` commands, one a line.
+    pub fn ip(&self, lines: &str) -> Result<String> {
+        let output = self
+            .command("ip")?
+            .args(["-batch", "-"])
+            .run_with_input(lines);
+        output.with_context(|| format!("ip {lines}"))
+    }
+
+    /// Sets a sysctl that belongs to the namespace, named like `net/ipv4/ip_forward`.
+    pub fn sysctl(&self, name: &str, value: &str) -> Result<()> {
+        self.enter(|| {
+            fs::write(format!("/proc/sys/{name}"), value).with_context(|| format!("setting {name}"))
+        })
+    }
+}
+
+impl AsFd for Netns {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|why| panic::resume_unwind(why))
+}

@@ -1,0 +1,65 @@
+//! The other suites trust the bed, so it is checked first, without the agent.
+
+use std::fs;
+use std::net::IpAddr;
+
+use anyhow::{Result, ensure};
+use dnsxdp_tests::{
+    CommandExt, ControlPlane, CoreDns, Marker, Node, RecordType, dns, eventually, tools,
+};
+
+#[test]
+fn without_an_agent_every_query_reaches_the_marker() -> Result<()> {
+    let node = Node::new()?;
+    let client = node.add_client()?;
+    let marker = Marker::start(&node)?;
+    for offload in [true, false] {
+        client.set_offload(offload)?;
+        for resolver in [client.dns(), client.dns6().edns(1232), client.dns().tcp()] {
+            assert!(Marker::sent(&resolver.ask("Example.test", RecordType::A)?));
+        }
+    }
+    assert_eq!(marker.take_datagrams().len(), 4);
+    Ok(())
+}
+
+#[test]
+fn children_can_pin_in_a_nodes_own_bpffs() -> Result<()> {
+    let (node, other) = (Node::new()?, Node::new()?);
+    fs::create_dir(node.pin_dir())?;
+    let pin = node.pin_dir().join("map");
+    let create = "type array key 4 value 4 entries 1 name bed";
+    node.netns
+        .run(&format!("bpftool map create {} {create}", pin.display()))?;
+    assert!(pin.exists());
+    assert!(!other.pin_dir().exists());
+    Ok(())
+}
+
+#[test]
+fn coredns_serves_what_the_api_server_holds_and_rbac_is_enforced() -> Result<()> {
+    let node = Node::new()?;
+    let client = node.add_client()?;
+    let mut plane = ControlPlane::start(&node.netns)?;
+    plane.create_namespace("statefulset")?;
+    plane.apply(&fs::read_to_string(
+        tools::cases().join("statefulset.yaml"),
+    )?)?;
+    plane.restart_apiserver()?;
+    plane.start_controllers()?;
+    let _coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "", ""))?;
+
+    let expected: IpAddr = "10.244.1.2".parse()?;
+    eventually("CoreDNS knows the pod", || {
+        let name = "store-1.store.statefulset.svc.cluster.local";
+        let reply = client.dns6().ask(name, RecordType::A)?;
+        ensure!(dns::addresses(&reply) == [expected], "{reply}");
+        Ok(())
+    })?;
+
+    let mut kubectl = plane.client("kubectl")?;
+    kubectl.env("KUBECONFIG", plane.unprivileged_kubeconfig());
+    let refusal = kubectl.args(["get", "services"]).run().unwrap_err();
+    assert!(refusal.to_string().contains("Forbidden"), "{refusal}");
+    Ok(())
+}
