@@ -1,0 +1,6 @@
+//! The inside of the `dnsxdp` binary. It is a library only so that the tests and the benchmarks can
+//! reach it, and promises no stable interface.
+//!
+//! Data flows one way: `source` → `zone` → `kernel`, and `source` → `policy` → `hooks`.
+#![doc(hidden)]
+
