@@ -4,3 +4,4 @@
 //! Data flows one way: `source` → `zone` → `kernel`, and `source` → `policy` → `hooks`.
 #![doc(hidden)]
 
+pub mod zone;
