@@ -5,3 +5,5 @@
 #![doc(hidden)]
 
 pub mod zone;
+
+pub mod objects;

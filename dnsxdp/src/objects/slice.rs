@@ -1,0 +1,199 @@
+use std::{net::IpAddr, time::SystemTime};
+
+use compact_str::CompactString;
+use serde::{Deserialize, Deserializer};
+
+use super::{Key, Object, Protocol, service::canonical};
+
+/// The longest DNS label. CoreDNS names an endpoint after its address if its pod's name is longer.
+const MAX_LABEL: usize = 63;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "ApiSlice")]
+pub struct EndpointSlice {
+    pub key: Key,
+    /// The name of its Service, in the same namespace.
+    pub service: Option<CompactString>,
+    pub ports: Vec<Port>,
+    /// The ready endpoints, one for each address.
+    pub endpoints: Vec<Endpoint>,
+    /// The slice holds something whose answers we can't predict: a name for an address, an address
+    /// in an unusual spelling, or a field that can't be read. All names of its Service pass.
+    pub doubtful: bool,
+    /// When the change to a pod or Service happened that led to this version of the slice.
+    pub changed_at: Option<SystemTime>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "ApiPort")]
+pub struct Port {
+    /// Empty for an unnamed port.
+    pub name: CompactString,
+    pub protocol: Protocol,
+    pub port: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub host: Host,
+}
+
+/// What an endpoint may be named after, besides its address.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Host {
+    Hostname(CompactString),
+    /// It has no hostname, and this is its pod's name, of up to 63 characters. It may hold dots.
+    Pod(CompactString),
+    None,
+}
+
+impl EndpointSlice {
+    pub fn belongs_to(&self, service: &Key) -> bool {
+        self.key.namespace == service.namespace && self.service.as_ref() == Some(&service.name)
+    }
+}
+
+impl Object for EndpointSlice {
+    fn key(&self) -> &Key {
+        &self.key
+    }
+
+    fn unreadable<'de, D: Deserializer<'de> + Copy>(key: Key, document: D) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Outer {
+            metadata: Inner,
+        }
+        #[derive(Deserialize)]
+        struct Inner {
+            labels: ApiLabels,
+        }
+        let outer = Outer::deserialize(document).ok();
+        Some(Self {
+            key,
+            service: outer.and_then(|outer| outer.metadata.labels.service),
+            ports: Vec::new(),
+            endpoints: Vec::new(),
+            doubtful: true,
+            changed_at: None,
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an EndpointSlice")]
+struct ApiSlice {
+    metadata: ApiMetadata,
+    address_type: Option<CompactString>,
+    endpoints: Option<Vec<ApiEndpoint>>,
+    ports: Option<Vec<Port>>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "metadata with a name")]
+struct ApiMetadata {
+    namespace: Option<CompactString>,
+    name: CompactString,
+    labels: Option<ApiLabels>,
+    annotations: Option<ApiAnnotations>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a map of labels")]
+struct ApiLabels {
+    #[serde(rename = "kubernetes.io/service-name")]
+    service: Option<CompactString>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a map of annotations")]
+struct ApiAnnotations {
+    #[serde(rename = "endpoints.kubernetes.io/last-change-trigger-time")]
+    changed_at: Option<CompactString>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an endpoint")]
+struct ApiEndpoint {
+    addresses: Option<Vec<CompactString>>,
+    conditions: Option<ApiConditions>,
+    hostname: Option<CompactString>,
+    target_ref: Option<ApiReference>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an endpoint's conditions")]
+struct ApiConditions {
+    ready: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a reference to an object")]
+struct ApiReference {
+    name: Option<CompactString>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a port")]
+struct ApiPort {
+    name: Option<CompactString>,
+    protocol: Option<Protocol>,
+    port: Option<u16>,
+}
+
+impl From<ApiSlice> for EndpointSlice {
+    fn from(slice: ApiSlice) -> Self {
+        let mut doubtful = !matches!(slice.address_type.as_deref(), None | Some("IPv4" | "IPv6"));
+        let listed = slice.endpoints.unwrap_or_default();
+        let mut endpoints = Vec::with_capacity(listed.len());
+        for endpoint in listed {
+            if endpoint.conditions.and_then(|conditions| conditions.ready) == Some(false) {
+                continue;
+            }
+            let host = match (
+                endpoint.hostname,
+                endpoint.target_ref.and_then(|to| to.name),
+            ) {
+                (Some(hostname), _) if !hostname.is_empty() => Host::Hostname(hostname),
+                (_, Some(pod)) if (1..=MAX_LABEL).contains(&pod.len()) => Host::Pod(pod),
+                _ => Host::None,
+            };
+            for text in endpoint.addresses.unwrap_or_default() {
+                let address = canonical(&text).or_else(|| {
+                    doubtful = true;
+                    // Kept, so that the address's reverse name is in doubt too.
+                    text.parse().ok().map(|odd: IpAddr| odd.to_canonical())
+                });
+                endpoints.extend(address.map(|address| Endpoint {
+                    address,
+                    host: host.clone(),
+                }));
+            }
+        }
+        endpoints.shrink_to_fit();
+        let mut ports = slice.ports.unwrap_or_default();
+        ports.shrink_to_fit();
+
+        let metadata = slice.metadata;
+        Self {
+            key: Key::or_default_namespace(metadata.namespace, metadata.name),
+            service: metadata.labels.and_then(|labels| labels.service),
+            ports,
+            endpoints,
+            doubtful,
+            changed_at: metadata
+                .annotations
+                .and_then(|annotations| humantime::parse_rfc3339(&annotations.changed_at?).ok()),
+        }
+    }
+}
+
+impl From<ApiPort> for Port {
+    fn from(port: ApiPort) -> Self {
+        Self {
+            name: port.name.unwrap_or_default(),
+            protocol: port.protocol.unwrap_or_default(),
+            port: port.port,
+        }
+    }
+}
