@@ -7,3 +7,5 @@
 pub mod zone;
 
 pub mod objects;
+
+pub mod policy;

@@ -4,6 +4,7 @@
 
 mod key;
 mod labels;
+mod policy;
 mod service;
 mod slice;
 
@@ -13,6 +14,10 @@ use serde::{Deserializer, de::DeserializeOwned};
 
 pub use key::Key;
 pub use labels::Labels;
+pub use policy::{
+    Life, Namespace, NetworkPolicy, Operator, Peer, Pod, PolicyChange, PortRange, Requirement,
+    Rule, Selector,
+};
 pub use service::{Protocol, Service, ServiceKind, ServicePort, TargetPort};
 pub use slice::{Endpoint, EndpointSlice, Host, Port};
 

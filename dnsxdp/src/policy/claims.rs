@@ -1,0 +1,79 @@
+//! Which pod is behind which veth. A pod with `NET_ADMIN` can give itself any address, so an address
+//! counts only while nothing contradicts it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+
+use super::Refusal;
+use crate::objects::{Key, Life, Pod};
+
+/// A veth, by its interface index, and the addresses at its far end.
+pub type Veth<'a> = (u32, &'a [IpAddr]);
+
+/// Remembers each veth's pod, so that a veth can't pass for another pod while its own still runs.
+#[derive(Debug, Default)]
+pub struct Claims {
+    owners: HashMap<u32, (Key, Vec<IpAddr>)>,
+}
+
+impl Claims {
+    /// Finds the pod behind each veth.
+    pub fn settle<'a, 'v>(
+        &mut self,
+        veths: impl Iterator<Item = Veth<'v>>,
+        pods: impl Iterator<Item = &'a Pod>,
+    ) -> HashMap<u32, Result<&'a Pod, Refusal>> {
+        let pods: BTreeMap<&Key, &Pod> = pods.map(|pod| (&pod.key, pod)).collect();
+        // After a reboot, Pods list their former addresses for a while, which others may have now.
+        self.owners.retain(|_, (key, addresses)| {
+            pods.get(key).is_some_and(|pod| pod.addresses == *addresses)
+        });
+
+        let mut holders: HashMap<IpAddr, Vec<&Key>> = HashMap::new();
+        for pod in pods.values() {
+            for address in &pod.addresses {
+                holders.entry(*address).or_default().push(&pod.key);
+            }
+        }
+        let claims: Vec<(u32, BTreeSet<&Key>)> = veths
+            .map(|(index, addresses)| {
+                let held = addresses.iter().filter_map(|address| holders.get(address));
+                (index, held.flatten().copied().collect())
+            })
+            .collect();
+        let mut claimants: HashMap<&Key, usize> = HashMap::new();
+        for key in claims.iter().flat_map(|(_, keys)| keys) {
+            *claimants.entry(key).or_default() += 1;
+        }
+
+        let mut settled = HashMap::new();
+        for (index, keys) in &claims {
+            let verdict = match keys.first().map(|key| pods[key]) {
+                None => Err(Refusal::UnknownPod),
+                Some(pod) if keys.len() > 1 || claimants[&pod.key] > 1 => Err(Refusal::Contested),
+                Some(pod) => self.bind(*index, pod),
+            };
+            settled.insert(*index, verdict);
+        }
+        settled
+    }
+
+    /// The veth is gone, and its index may be used again.
+    pub fn forget(&mut self, index: u32) {
+        self.owners.remove(&index);
+    }
+
+    fn bind<'a>(&mut self, index: u32, pod: &'a Pod) -> Result<&'a Pod, Refusal> {
+        match self.owners.get(&index) {
+            Some((owner, _)) if *owner == pod.key => Ok(pod),
+            Some(_) => Err(Refusal::Contested),
+            // Its address is likely to have gone to a new pod that hasn't reported it yet.
+            None if pod.life == Life::Terminating => Err(Refusal::UnknownPod),
+            None => {
+                self.owners
+                    .insert(index, (pod.key.clone(), pod.addresses.clone()));
+                Ok(pod)
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+use std::fmt;
+
+use super::ENABLED_LABEL;
+use crate::objects::Key;
+
+/// Why a client's queries all pass to the cluster's DNS.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// No Pod reports an address that is behind the veth.
+    UnknownPod,
+    /// The addresses behind the veth don't point to one Pod alone, or another veth has them too.
+    Contested,
+    UnknownNamespace,
+    HostNetwork,
+    Finished,
+    OptedOut(LabelOn),
+    NotOptedIn,
+    /// These policies isolate the client, and no rule plainly lets it reach the DNS pods.
+    Egress(Vec<Key>),
+    /// These policies isolate a DNS pod, and no rule plainly admits the client.
+    Ingress(Vec<Key>),
+}
+
+/// The object that carries the deciding label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LabelOn {
+    Pod,
+    Namespace,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |keys: &[Key]| {
+            keys.iter()
+                .map(Key::to_string)
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        match self {
+            Self::UnknownPod => f.write_str("no running Pod of this node has its address"),
+            Self::Contested => f.write_str("another veth or Pod claims the same address"),
+            Self::UnknownNamespace => f.write_str("the pod's namespace isn't known"),
+            Self::HostNetwork => f.write_str("a hostNetwork pod has no veth to hook"),
+            Self::Finished => f.write_str("the pod has finished"),
+            Self::OptedOut(LabelOn::Pod) => write!(f, "the pod's {ENABLED_LABEL} label opts out"),
+            Self::OptedOut(LabelOn::Namespace) => {
+                write!(f, "the namespace's {ENABLED_LABEL} label opts out")
+            }
+            Self::NotOptedIn => write!(
+                f,
+                "--clients is opt-in, and neither pod nor namespace has {ENABLED_LABEL}=true"
+            ),
+            Self::Egress(policies) => write!(
+                f,
+                "no egress rule of NetworkPolicy {} plainly allows UDP to the DNS pods",
+                list(policies)
+            ),
+            Self::Ingress(policies) => write!(
+                f,
+                "no ingress rule of NetworkPolicy {} plainly admits the client to the DNS pods",
+                list(policies)
+            ),
+        }
+    }
+}

@@ -1,0 +1,273 @@
+use std::net::IpAddr;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+
+fn parse<T: DeserializeOwned>(value: &Value) -> T {
+    serde_json::from_str(&value.to_string()).unwrap()
+}
+
+fn client(labels: &Value) -> Pod {
+    parse(&json!({"metadata": {"namespace": "shop", "name": "web", "labels": labels}}))
+}
+
+fn dns_pod(name: &str, zone: &str, port: u16) -> Pod {
+    parse(&json!({
+        "metadata": {"namespace": "kube-system", "name": name, "labels": {"app": "dns", "zone": zone}},
+        "spec": {"containers": [{"ports": [
+            {"name": "dns", "protocol": "UDP", "containerPort": port},
+            {"name": "dns-tcp", "containerPort": port},
+        ]}]},
+    }))
+}
+
+fn set_namespace(policy: &mut Policy, name: &str, labels: &Value) {
+    let namespace = parse(&json!({"metadata": {"name": name, "labels": labels}}));
+    policy.apply(PolicyChange::Namespaces(Change::Apply(namespace)));
+}
+
+fn set_dns(policy: &mut Policy, target: &Value, pods: Vec<Pod>) {
+    let service = parse(&json!({
+        "metadata": {"namespace": "kube-system", "name": "kube-dns"},
+        "spec": {"selector": {"app": "dns"}, "ports": [{"protocol": "UDP", "port": 53, "targetPort": target}]},
+    }));
+    policy.set_dns(&ClusterDns {
+        service: Some(service),
+        ..ClusterDns::default()
+    });
+    policy.apply(PolicyChange::DnsPods(Change::Replace(pods)));
+}
+
+/// Two DNS pods, in zones `a` and `b`, and one policy named `p`.
+fn cluster(namespace: &str, spec: &Value) -> Policy {
+    let mut policy = Policy::new(Clients::All);
+    set_namespace(&mut policy, "shop", &json!({"team": "shop"}));
+    set_namespace(&mut policy, "kube-system", &json!({"team": "system"}));
+    let pods = vec![dns_pod("one", "a", 53), dns_pod("two", "b", 53)];
+    set_dns(&mut policy, &json!(53), pods);
+    let document = json!({"metadata": {"namespace": namespace, "name": "p"}, "spec": spec});
+    let object = serde_json::from_value(document.clone())
+        .ok()
+        .or_else(|| NetworkPolicy::unreadable(Key::new(namespace, "p"), &document));
+    policy.apply(PolicyChange::Policies(Change::Apply(object.unwrap())));
+    policy
+}
+
+fn egress(rules: &Value) -> Policy {
+    cluster("shop", &json!({"policyTypes": ["Egress"], "egress": rules}))
+}
+
+fn answers(policy: &Policy) -> bool {
+    policy.judge(&client(&json!({"role": "web"}))).is_ok()
+}
+
+#[test]
+fn an_egress_rule_must_plainly_reach_every_dns_pod() {
+    let pods =
+        |selector: Value| json!({"to": [{"namespaceSelector": {}, "podSelector": selector}]});
+    let zone = |operator, values: &[&str]| {
+        pods(json!({"matchExpressions": [{"key": "zone", "operator": operator, "values": values}]}))
+    };
+    let team = |name| json!({"to": [{"namespaceSelector": {"matchLabels": {"team": name}}}]});
+    let port = |port: Value| json!({"ports": [port]});
+    let allowing = [
+        json!([{}]),
+        json!([port(json!({"protocol": "UDP"}))]),
+        json!([port(json!({"protocol": "UDP", "port": 53}))]),
+        json!([port(json!({"protocol": "UDP", "port": 50, "endPort": 53}))]),
+        json!([port(json!({"protocol": "UDP", "port": "dns"}))]),
+        json!([team("system")]),
+        json!([pods(json!({"matchLabels": {"app": "dns"}}))]),
+        json!([zone("In", &["a"]), zone("In", &["b"])]),
+        json!([zone("NotIn", &["c"])]),
+        json!([zone("Exists", &[])]),
+    ];
+    let refusing = [
+        json!([]),
+        json!([port(json!({"port": 53}))]),
+        json!([port(json!({"protocol": "UDP", "port": 54, "endPort": 60}))]),
+        json!([port(json!({"protocol": "UDP", "port": "dns-tcp"}))]),
+        json!([team("shop")]),
+        json!([{"to": [{"podSelector": {}}]}]),
+        json!([{"to": [{"ipBlock": {"cidr": "0.0.0.0/0"}}]}]),
+        json!([{"to": [{"namespaceSelector": {}}], "ports": [{"port": 80}]}]),
+        json!([zone("In", &["a"])]),
+        json!([zone("NotIn", &["b"])]),
+        json!([zone("DoesNotExist", &[])]),
+        json!([zone("Resembles", &["a"])]),
+        json!([{"onlyOn": "Sundays"}]),
+    ];
+    for rules in allowing {
+        assert!(answers(&egress(&rules)), "{rules}");
+    }
+    for rules in refusing {
+        let verdict = egress(&rules).judge(&client(&json!({})));
+        let expected = Refusal::Egress(vec![Key::new("shop", "p")]);
+        assert_eq!(verdict, Err(expected), "{rules}");
+    }
+}
+
+#[test]
+fn a_policy_binds_only_the_pods_and_directions_that_it_names() {
+    let deny =
+        |role| json!({"podSelector": {"matchLabels": {"role": role}}, "policyTypes": ["Egress"]});
+    assert!(!answers(&cluster("shop", &deny("web"))));
+    assert!(answers(&cluster("shop", &deny("db"))));
+    assert!(answers(&cluster("shop2", &deny("web"))));
+    assert!(answers(&cluster("shop", &json!({}))));
+    let implied = json!({"egress": [{"ports": [{"port": 80}]}]});
+    assert!(!answers(&cluster("shop", &implied)));
+
+    let mut policy = cluster("shop", &deny("web"));
+    let removal = Change::Delete(Key::new("shop", "p"));
+    assert!(policy.apply(PolicyChange::Policies(removal)));
+    assert!(answers(&policy));
+}
+
+#[test]
+fn an_ingress_policy_on_the_dns_pods_closes_uplinks_unless_it_admits_everyone() {
+    let team = |name| json!([{"from": [{"namespaceSelector": {"matchLabels": {"team": name}}}]}]);
+    for (rules, pod, uplinks) in [
+        (json!([]), false, false),
+        (team("system"), false, false),
+        (team("shop"), true, false),
+        (json!([{"ports": [{"port": 9153}]}]), false, false),
+        (
+            json!([{"ports": [{"protocol": "UDP", "port": 53}]}]),
+            true,
+            true,
+        ),
+    ] {
+        let policy = cluster("kube-system", &json!({"ingress": rules}));
+        assert_eq!(answers(&policy), pod, "{rules}");
+        assert_eq!(policy.judge_uplinks().is_ok(), uplinks, "{rules}");
+    }
+}
+
+#[test]
+fn ports_are_those_of_the_dns_pods_and_not_of_their_service() {
+    for target in [json!(5353), json!("dns")] {
+        for (port, allowed) in [(53, false), (5353, true)] {
+            let mut policy = egress(&json!([{"ports": [{"protocol": "UDP", "port": port}]}]));
+            set_dns(&mut policy, &target, vec![dns_pod("one", "a", 5353)]);
+            assert_eq!(answers(&policy), allowed, "{target} {port}");
+        }
+    }
+}
+
+#[test]
+fn what_is_not_known_of_the_dns_pods_counts_against_the_client() {
+    let to = |labels: Value| {
+        egress(
+            &json!([{"to": [{"namespaceSelector": {}, "podSelector": {"matchLabels": labels}}]}]),
+        )
+    };
+    let isolate = |labels: Value| {
+        cluster(
+            "kube-system",
+            &json!({"podSelector": {"matchLabels": labels}}),
+        )
+    };
+    let unreadable = Pod::unreadable(Key::new("kube-system", "odd"), &Value::Null).unwrap();
+    for pods in [vec![], vec![dns_pod("one", "a", 53), unreadable]] {
+        for (mut policy, expected) in [
+            (to(json!({"app": "dns"})), true),
+            (to(json!({"zone": "a"})), false),
+            (isolate(json!({"app": "other"})), true),
+            (isolate(json!({"zone": "c"})), false),
+        ] {
+            set_dns(&mut policy, &json!(53), pods.clone());
+            assert_eq!(answers(&policy), expected, "{policy:?}");
+        }
+    }
+
+    let mut policy = to(json!({"app": "dns"}));
+    let mut on_host = dns_pod("one", "a", 53);
+    on_host.host_network = true;
+    set_dns(&mut policy, &json!(53), vec![on_host]);
+    assert!(!answers(&policy));
+    policy.set_dns(&ClusterDns::default());
+    assert!(!answers(&policy));
+}
+
+#[test]
+fn a_pods_label_overrides_its_namespaces() {
+    let labels = |value: Option<&str>| value.map_or(json!({}), |it| json!({ENABLED_LABEL: it}));
+    let out = |on| Err(Refusal::OptedOut(on));
+    for (clients, namespace, pod, expected) in [
+        (Clients::All, None, None, Ok(())),
+        (Clients::All, Some("false"), None, out(LabelOn::Namespace)),
+        (Clients::All, Some("false"), Some("true"), Ok(())),
+        (Clients::All, None, Some("no"), out(LabelOn::Pod)),
+        (Clients::OptIn, None, None, Err(Refusal::NotOptedIn)),
+        (Clients::OptIn, Some("true"), None, Ok(())),
+        (
+            Clients::OptIn,
+            Some("true"),
+            Some("false"),
+            out(LabelOn::Pod),
+        ),
+    ] {
+        let mut policy = Policy::new(clients);
+        let pod = client(&labels(pod));
+        assert_eq!(policy.judge(&pod), Err(Refusal::UnknownNamespace));
+        set_namespace(&mut policy, "shop", &labels(namespace));
+        assert_eq!(policy.judge(&pod), expected);
+    }
+}
+
+fn pod_at(name: &str, host: u8) -> Pod {
+    parse(&json!({"metadata": {"name": name}, "status": {"podIP": format!("10.0.0.{host}")}}))
+}
+
+/// The verdict for each veth, in order: a pod's name, `?` for unknown or `!` for contested.
+fn settle(claims: &mut Claims, veths: &[&[u8]], pods: &[&Pod]) -> String {
+    let addresses: Vec<Vec<IpAddr>> = (veths.iter())
+        .map(|hosts| hosts.iter().map(|host| [10, 0, 0, *host].into()).collect())
+        .collect();
+    let numbered = || (0..).zip(addresses.iter().map(Vec::as_slice));
+    let settled = claims.settle(numbered(), pods.iter().copied());
+    numbered()
+        .map(|(index, _)| match &settled[&index] {
+            Ok(pod) => pod.key.name.as_str(),
+            Err(Refusal::Contested) => "!",
+            Err(_) => "?",
+        })
+        .collect()
+}
+
+#[test]
+fn a_forged_address_gains_nothing() {
+    let (a, b) = (pod_at("a", 1), pod_at("b", 2));
+    let (claims, pods) = (&mut Claims::default(), &[&a, &b]);
+    assert_eq!(settle(claims, &[&[1], &[2], &[9]], pods), "ab?");
+    assert_eq!(settle(claims, &[&[1, 2], &[2]], pods), "!!");
+    assert_eq!(settle(claims, &[&[2], &[2]], pods), "!!");
+    // Not even once the neighbour's own veth is gone.
+    assert_eq!(settle(claims, &[&[2]], pods), "!");
+    assert_eq!(settle(claims, &[&[1], &[2]], pods), "ab");
+}
+
+#[test]
+fn a_reused_address_goes_to_the_new_pod_once_the_old_one_is_gone() {
+    let (mut old, new) = (pod_at("o", 1), pod_at("n", 1));
+    let claims = &mut Claims::default();
+    assert_eq!(settle(claims, &[&[1]], &[&old]), "o");
+    old.life = Life::Terminating;
+    assert_eq!(settle(claims, &[&[1]], &[&old]), "o");
+    claims.forget(0);
+    assert_eq!(settle(claims, &[&[1]], &[&old]), "?");
+    assert_eq!(settle(claims, &[&[1]], &[&old, &new]), "!");
+    assert_eq!(settle(claims, &[&[1]], &[&new]), "n");
+}
+
+#[test]
+fn pods_that_swap_addresses_across_a_reboot_get_their_own_veths() {
+    let (claims, veths): (_, &[&[u8]]) = (&mut Claims::default(), &[&[1], &[2]]);
+    let mut report = |a, b| settle(claims, veths, &[&pod_at("a", a), &pod_at("b", b)]);
+    assert_eq!(report(1, 2), "ab");
+    assert_eq!(report(2, 2), "?!");
+    assert_eq!(report(2, 1), "ba");
+}
