@@ -1,9 +1,46 @@
 //! The cluster's DNS records, as a pure function of its Services and EndpointSlices.
+//!
+//! Records are not stored. Each is worked out from the objects when it is asked for, so the only
+//! copy is the kernel's.
 
+mod headless;
+mod lookup;
 mod name;
 mod record;
 mod rules;
+mod slice;
+mod store;
+#[cfg(test)]
+mod tests;
+mod update;
 
-pub use name::{Domain, MAX_LABEL, MAX_NAME, Stem, is_label};
+pub use name::{Domain, MAX_LABEL, MAX_NAME, Stem, dashed, is_label, reverse_name};
 pub use record::{MAX_V4, MAX_V6, Owner, Record, SrvTarget};
 pub use rules::{Args, Level, Rules};
+
+/// Until it has rules, a zone only stores objects: it has no records, and no change touches any.
+#[derive(Default)]
+pub struct Zone {
+    rules: Option<Rules>,
+    store: store::Store,
+}
+
+impl Zone {
+    pub fn rules(&self) -> Option<&Rules> {
+        self.rules.as_ref()
+    }
+
+    /// Any record may differ afterwards; [`for_each`](Self::for_each) gives the new ones.
+    pub fn set_rules(&mut self, rules: Rules) {
+        if self.rules.as_ref() != Some(&rules) {
+            self.store
+                .reindex(rules.pod_names.into(), rules.answer_ptr());
+            self.rules = Some(rules);
+        }
+    }
+
+    fn naming(&self) -> slice::Naming {
+        let rules = self.rules.as_ref();
+        rules.map_or_else(Default::default, |rules| rules.pod_names.into())
+    }
+}

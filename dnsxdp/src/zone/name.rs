@@ -1,9 +1,13 @@
 //! Names as the zone spells them: lower case, dotted, without a final dot.
 
-use std::fmt;
+use std::fmt::{self, Write};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
+use compact_str::{CompactString, ToCompactString};
+
+use crate::objects::Key;
 
 /// The most characters in a label.
 pub const MAX_LABEL: usize = 63;
@@ -16,6 +20,46 @@ pub fn is_label(text: &str) -> bool {
         && text
             .bytes()
             .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
+}
+
+/// The label of an endpoint that is named after its address.
+pub fn dashed(address: IpAddr) -> CompactString {
+    let text = address.to_compact_string();
+    let dash = |c| if matches!(c, '.' | ':') { '-' } else { c };
+    let mut label: CompactString = text.chars().map(dash).collect();
+    if label.ends_with('-') {
+        label.push('0');
+    }
+    label
+}
+
+/// The address whose [`dashed`] label this is.
+pub(super) fn undashed(label: &str) -> Option<IpAddr> {
+    if !label.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit()) {
+        return None;
+    }
+    [".", ":"].into_iter().find_map(|separator| {
+        let address = label.replace('-', separator).parse().ok()?;
+        (dashed(address) == label).then_some(address)
+    })
+}
+
+/// The name that a PTR query for `address` asks for.
+pub fn reverse_name(address: IpAddr) -> String {
+    match address {
+        IpAddr::V4(address) => {
+            let [a, b, c, d] = address.octets();
+            format!("{d}.{c}.{b}.{a}.in-addr.arpa")
+        }
+        IpAddr::V6(address) => {
+            let bytes = address.octets().into_iter().rev();
+            let nibbles = bytes.fold(String::new(), |mut name, byte| {
+                let _ = write!(name, "{:x}.{:x}.", byte & 0xf, byte >> 4);
+                name
+            });
+            nibbles + "ip6.arpa"
+        }
+    }
 }
 
 /// Checks a name that a person or a server gave, and brings it into the zone's spelling.
@@ -87,6 +131,36 @@ impl fmt::Display for Domain {
 pub struct Stem(String);
 
 impl Stem {
+    /// The stem with these labels before a Service's own, if all are legal.
+    pub fn under(service: &Key, labels: &[&str]) -> Option<Self> {
+        let own = [service.name.as_str(), &service.namespace, "svc"];
+        let all = || labels.iter().chain(&own);
+        let mut stem = String::with_capacity(all().map(|label| label.len() + 1).sum());
+        for label in all() {
+            if !is_label(label) {
+                return None;
+            }
+            stem.push_str(label);
+            stem.push('.');
+        }
+        stem.pop();
+        Some(Self(stem))
+    }
+
+    /// The Service that this stem is or lies under, and the labels before the Service's.
+    pub fn split_service(&self) -> Option<(Key, Option<&str>)> {
+        let mut labels = before(&self.0, "svc")?.rsplitn(3, '.');
+        let (namespace, name) = (labels.next()?, labels.next()?);
+        Some((Key::new(namespace, name), labels.next()))
+    }
+
+    /// Its last `count` labels, or all if it has fewer.
+    #[must_use]
+    pub fn last_labels(&self, count: usize) -> Self {
+        let cut = self.0.rmatch_indices('.').nth(count.saturating_sub(1));
+        Self(self.0[cut.map_or(0, |(dot, _)| dot + 1)..].to_owned())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

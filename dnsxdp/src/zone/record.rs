@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::Stem;
+use super::{Domain, Stem, reverse_name};
 
 /// The most IPv4 addresses that fit a reply. A record holds at most one more, and then passes.
 pub const MAX_V4: usize = 75;
@@ -19,6 +19,16 @@ pub enum Owner {
     Addresses(Stem),
     Srv(Stem),
     Ptr(IpAddr),
+}
+
+impl Owner {
+    /// The whole name, as a query spells it.
+    pub fn name(&self, domain: &Domain) -> String {
+        match self {
+            Self::Service(stem) | Self::Addresses(stem) | Self::Srv(stem) => domain.qualify(stem),
+            Self::Ptr(address) => reverse_name(*address),
+        }
+    }
 }
 
 /// All that one [`Owner`] answers. Lists are sorted and hold no entry twice.
@@ -44,4 +54,26 @@ pub struct SrvTarget {
     pub target: Stem,
     pub port: u16,
     pub weight: u16,
+}
+
+impl Record {
+    /// The record of a name with these addresses, if it has any.
+    pub(super) fn of_addresses(addresses: impl IntoIterator<Item = IpAddr>) -> Option<Self> {
+        let (mut v4, mut v6) = (Vec::new(), Vec::new());
+        for address in addresses {
+            match address {
+                IpAddr::V4(address) if v4.len() <= MAX_V4 => insert_sorted(&mut v4, address),
+                IpAddr::V6(address) if v6.len() <= MAX_V6 => insert_sorted(&mut v6, address),
+                _ => {}
+            }
+        }
+        (!v4.is_empty() || !v6.is_empty()).then_some(Self::Addresses { v4, v6 })
+    }
+}
+
+/// Adds `item` to a short sorted list, unless it is there.
+pub(super) fn insert_sorted<T: Ord>(list: &mut Vec<T>, item: T) {
+    if let Err(index) = list.binary_search(&item) {
+        list.insert(index, item);
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Domain;
+use super::{Domain, MAX_NAME, Owner, Stem};
 
 /// How much the kernel answers. Each level includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -58,4 +58,42 @@ pub struct Rules {
     /// Only some of the cluster's Services are watched, so no PTR is certain.
     pub partial: bool,
     pub always_pass: Vec<Domain>,
+}
+
+impl Rules {
+    /// Whether the kernel may deny names at all. The audit and the set of Services have a say too.
+    pub fn allow_denials(&self) -> bool {
+        self.level == Level::Cluster && !self.partial && !self.always_passes(self.domain.as_str())
+    }
+
+    /// Whether `--always-pass` covers this whole name.
+    pub fn always_passes(&self, name: &str) -> bool {
+        self.always_pass.iter().any(|listed| listed.contains(name))
+    }
+
+    pub(super) fn answer_ptr(&self) -> bool {
+        self.level >= Level::Headless && !self.partial
+    }
+
+    /// Whether the stem's whole name is short enough to exist.
+    pub(super) fn fits(&self, stem: &Stem) -> bool {
+        stem.as_str().len() + 1 + self.domain.as_str().len() <= MAX_NAME
+    }
+
+    /// Whether these rules let `owner` have a record, whatever the cluster holds.
+    pub(super) fn admit(&self, owner: &Owner) -> bool {
+        let possible = match owner {
+            Owner::Service(_) => return self.level == Level::Cluster,
+            Owner::Addresses(stem) => self.fits(stem),
+            Owner::Srv(stem) => self.level >= Level::Headless && self.fits(stem),
+            Owner::Ptr(_) => self.answer_ptr(),
+        };
+        possible && (self.always_pass.is_empty() || !self.always_passes(&owner.name(&self.domain)))
+    }
+
+    /// What `--always-pass` adds to the set of names under which nothing is denied.
+    pub(super) fn protected(&self) -> impl Iterator<Item = Stem> {
+        let stems = self.always_pass.iter();
+        stems.filter_map(|name| Some(self.domain.stem_of(name)?.last_labels(3)))
+    }
 }

@@ -1,0 +1,183 @@
+//! Following `touched` must give what a zone built afresh gives.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::{build, endpoint, port, records, rules, service, slice};
+use crate::objects::{Change, Endpoint, EndpointSlice, Host, Key, Service, ServiceKind};
+use crate::zone::{Level, Owner, Rules, Zone};
+
+// Few values, so that they collide often.
+const SERVICES: [&str; 3] = ["a", "b", "c"];
+const SLICES: [&str; 5] = ["s0", "s1", "s2", "s3", "s4"];
+const ADDRESSES: [&str; 6] = [
+    "10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4", "fd00::1", "fd00::",
+];
+const NAMES: [&str; 6] = ["x", "y", "z", "10-0-0-1", "fd00--0", "p.q"];
+
+fn pick<T: Copy, const N: usize>(rng: &mut Rng, items: [T; N]) -> T {
+    items[rng.usize(..N)]
+}
+
+fn random_rules(rng: &mut Rng) -> Rules {
+    let listed = [
+        "x.a.ns.svc.cluster.local",
+        "b.ns.svc.cluster.local",
+        "ip6.arpa",
+    ];
+    let listed = listed.into_iter().filter(|_| rng.u8(..8) == 0);
+    Rules {
+        always_pass: listed.map(|name| name.parse().unwrap()).collect(),
+        pod_names: pick(rng, [None, Some(false), Some(true)]),
+        partial: rng.u8(..8) == 0,
+        ..rules(pick(rng, [Level::PodA, Level::Headless, Level::Cluster]))
+    }
+}
+
+fn random_service(rng: &mut Rng) -> Service {
+    let kind = match rng.u8(..6) {
+        0 => ServiceKind::ExternalName,
+        1 => ServiceKind::ClusterIp(vec![pick(rng, ADDRESSES).parse().unwrap()]),
+        _ => ServiceKind::Headless,
+    };
+    service(pick(rng, SERVICES), kind)
+}
+
+fn random_endpoint(rng: &mut Rng) -> Endpoint {
+    let host = match rng.u8(..40) {
+        0 => Host::Pod("X".into()),
+        1..10 => Host::Pod(pick(rng, NAMES).into()),
+        10..20 => Host::None,
+        _ => Host::Hostname(pick(rng, NAMES).into()),
+    };
+    endpoint(pick(rng, ADDRESSES), host)
+}
+
+/// Often a small change to a slice that exists.
+fn random_slice(rng: &mut Rng, known: &BTreeMap<Key, EndpointSlice>) -> EndpointSlice {
+    let fresh = slice(pick(rng, SLICES), pick(rng, SERVICES), Vec::new());
+    let mut new = known.get(&fresh.key).unwrap_or(&fresh).clone();
+    match rng.u8(..12) {
+        0 => new.service = fresh.service.filter(|_| rng.u8(..4) > 0),
+        1 => new.doubtful = !new.doubtful && rng.bool(),
+        2 | 3 => {
+            let ports = [
+                ("http", Some(80)),
+                ("http", Some(81)),
+                ("dns", None),
+                ("", Some(1)),
+            ];
+            let ports = ports.into_iter().filter(|_| rng.bool());
+            new.ports = ports.map(|(name, number)| port(name, number)).collect();
+        }
+        4 => {
+            let host = Host::Hostname("x".into());
+            let many = (0..50).map(|_| endpoint(&format!("10.0.1.{}", rng.u8(..)), host.clone()));
+            new.endpoints = many.collect();
+        }
+        _ => {
+            new.endpoints.retain(|_| rng.u8(..3) > 0);
+            new.endpoints.push(random_endpoint(rng));
+        }
+    }
+    new
+}
+
+/// Draws a change, and applies it to `known`.
+fn random_change<T: Clone>(
+    rng: &mut Rng,
+    known: &mut BTreeMap<Key, T>,
+    (key, new): (Key, T),
+) -> Change<T> {
+    known.insert(key.clone(), new.clone());
+    match rng.u8(..10) {
+        0 => {
+            known.remove(&key);
+            Change::Delete(key)
+        }
+        1 => {
+            known.retain(|_, _| rng.u8(..5) > 0);
+            Change::Replace(known.values().cloned().collect())
+        }
+        _ => Change::Apply(new),
+    }
+}
+
+#[test]
+fn following_what_is_touched_equals_a_rebuild() {
+    let mut compared = 0;
+    for seed in 0..100 {
+        let rng = &mut Rng::with_seed(seed);
+        let (mut services, mut slices) = (BTreeMap::new(), BTreeMap::new());
+        let (mut zone, mut kernel) = (Zone::default(), BTreeMap::new());
+        for step in 0..80 {
+            let mut touched = Vec::new();
+            if step % 40 == 0 {
+                zone.set_rules(random_rules(rng));
+                kernel = records(&zone);
+            } else if rng.u8(..4) == 0 {
+                let new = random_service(rng);
+                let change = random_change(rng, &mut services, (new.key.clone(), new));
+                zone.apply_services(change, &mut touched);
+            } else {
+                let new = random_slice(rng, &slices);
+                let change = random_change(rng, &mut slices, (new.key.clone(), new));
+                zone.apply_slices(change, &mut touched);
+            }
+            let rules = zone.rules().unwrap().clone();
+            for owner in touched {
+                let Some(record) = zone.lookup(&owner) else {
+                    kernel.remove(&owner);
+                    continue;
+                };
+                if let (Level::Cluster, Owner::Addresses(stem)) = (rules.level, &owner) {
+                    let member = Owner::Service(stem.last_labels(3));
+                    assert!(
+                        kernel.contains_key(&member),
+                        "seed {seed}: {stem} came early"
+                    );
+                }
+                kernel.insert(owner, record);
+            }
+            let (services, slices) = (services.values().cloned(), slices.values().cloned());
+            let fresh = build(rules, services.collect(), slices.rev().collect());
+            assert_eq!(kernel, records(&fresh), "seed {seed}, step {step}");
+            compared += kernel.len();
+        }
+    }
+    assert!(compared > 25_000, "only {compared} records were compared");
+}
+
+#[test]
+fn a_change_touches_only_what_it_affects() {
+    let pods = |from: u32| {
+        let pod = |n: u32| {
+            let host = Host::Hostname(format!("p-{n}").into());
+            endpoint(&format!("10.1.{}.{}", n / 250, n % 250), host)
+        };
+        (from..from + 100).map(pod).collect()
+    };
+    let mut slices: Vec<_> = (0..50)
+        .map(|n| slice(&format!("s{n}"), "a", pods(n * 100)))
+        .collect();
+    let services = vec![service("a", ServiceKind::Headless)];
+    let mut zone = build(rules(Level::Cluster), services.clone(), slices.clone());
+
+    let mut touched = Vec::new();
+    zone.apply_services(Change::Replace(services), &mut touched);
+    zone.apply_slices(Change::Replace(slices.clone()), &mut touched);
+    assert_eq!(touched, []);
+
+    slices[0].endpoints.remove(7);
+    zone.apply_slices(Change::Replace(slices), &mut touched);
+    let stem = |text: &str| text.parse().unwrap();
+    let expected = [
+        Owner::Addresses(stem("p-7.a.ns.svc")),
+        Owner::Ptr("10.1.0.7".parse().unwrap()),
+        Owner::Addresses(stem("a.ns.svc")),
+        Owner::Srv(stem("a.ns.svc")),
+        Owner::Srv(stem("_http._tcp.a.ns.svc")),
+    ];
+    assert_eq!(touched, expected);
+}

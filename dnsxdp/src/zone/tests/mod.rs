@@ -1,0 +1,72 @@
+mod cases;
+mod changes;
+mod edges;
+
+use std::collections::BTreeMap;
+
+use super::{Domain, Level, Owner, Record, Rules, Zone};
+use crate::objects::{
+    Change, Endpoint, EndpointSlice, Host, Key, Labels, Port, Protocol, Service, ServiceKind,
+};
+
+fn rules(level: Level) -> Rules {
+    Rules {
+        level,
+        domain: Domain::cluster_local(),
+        pod_names: Some(false),
+        partial: false,
+        always_pass: Vec::new(),
+    }
+}
+
+fn service(name: &str, kind: ServiceKind) -> Service {
+    Service {
+        key: Key::new("ns", name),
+        kind,
+        selector: Labels::default(),
+        ports: Vec::new(),
+    }
+}
+
+fn port(name: &str, number: Option<u16>) -> Port {
+    Port {
+        name: name.into(),
+        protocol: Protocol::Tcp,
+        port: number,
+    }
+}
+
+/// A slice with the port `http`.
+fn slice(name: &str, service: &str, endpoints: Vec<Endpoint>) -> EndpointSlice {
+    EndpointSlice {
+        key: Key::new("ns", name),
+        service: Some(service.into()),
+        ports: vec![port("http", Some(80))],
+        endpoints,
+        doubtful: false,
+        changed_at: None,
+    }
+}
+
+fn endpoint(address: &str, host: Host) -> Endpoint {
+    let address = address.parse().unwrap();
+    Endpoint { address, host }
+}
+
+fn build(rules: Rules, services: Vec<Service>, slices: Vec<EndpointSlice>) -> Zone {
+    let (mut zone, mut touched) = (Zone::default(), Vec::new());
+    zone.apply_slices(Change::Replace(slices), &mut touched);
+    zone.apply_services(Change::Replace(services), &mut touched);
+    assert_eq!(touched, []);
+    zone.set_rules(rules);
+    zone
+}
+
+fn records(zone: &Zone) -> BTreeMap<Owner, Record> {
+    let mut records = BTreeMap::new();
+    zone.for_each(|owner, record| {
+        assert_eq!(zone.lookup(&owner).as_ref(), Some(&record), "{owner:?}");
+        assert_eq!(records.insert(owner, record), None);
+    });
+    records
+}

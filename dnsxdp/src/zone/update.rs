@@ -1,0 +1,206 @@
+//! Applies changes, and names the owners whose records they may have changed.
+
+use std::collections::HashSet;
+
+use super::headless::port_owner;
+use super::slice::Slice;
+use super::store::cluster_ips;
+use super::{Level, Owner, Stem, Zone};
+use crate::objects::{Change, Endpoint, EndpointSlice, Key, Port, Service, ServiceKind};
+
+impl Zone {
+    /// Adds to `touched` each owner whose record may now differ, some perhaps twice.
+    ///
+    /// Written in this order, a Service is in the set of Services whenever it has a record.
+    pub fn apply_services(&mut self, change: Change<Service>, touched: &mut Vec<Owner>) {
+        match change {
+            Change::Apply(service) => self.put_service(&service.key, Some(&service.kind), touched),
+            Change::Delete(key) => self.put_service(&key, None, touched),
+            Change::Replace(services) => {
+                let listed = services.iter().map(|service| &service.key);
+                for key in unlisted(self.store.services().keys(), listed) {
+                    self.put_service(&key, None, touched);
+                }
+                for service in services {
+                    self.put_service(&service.key, Some(&service.kind), touched);
+                }
+            }
+        }
+    }
+
+    /// Like [`apply_services`](Self::apply_services), for slices.
+    pub fn apply_slices(&mut self, change: Change<EndpointSlice>, touched: &mut Vec<Owner>) {
+        match change {
+            Change::Apply(slice) => self.put_slice(slice, touched),
+            Change::Delete(key) => self.delete_slice(&key, touched),
+            Change::Replace(slices) => {
+                let listed = slices.iter().map(|slice| &slice.key);
+                for key in unlisted(self.store.slice_keys(), listed) {
+                    self.delete_slice(&key, touched);
+                }
+                for slice in slices {
+                    self.put_slice(slice, touched);
+                }
+            }
+        }
+    }
+
+    fn put_service(&mut self, key: &Key, new: Option<&ServiceKind>, touched: &mut Vec<Owner>) {
+        if self.store.services().get(key) == new {
+            return;
+        }
+        let old = self.store.put_service(key, new.cloned());
+        let mut touch = |owner| self.touch(owner, touched);
+        let own = || Stem::under(key, &[]);
+        if old.is_none() {
+            touch(own().map(Owner::Service));
+        }
+        if self.level() == Some(Level::Cluster) {
+            touch(own().map(Owner::Addresses));
+        }
+        for kind in [old.as_ref(), new] {
+            for &address in cluster_ips(kind) {
+                touch(Some(Owner::Ptr(address)));
+            }
+        }
+        if [old.as_ref(), new].contains(&Some(&ServiceKind::Headless)) {
+            self.touch_service(key, touched);
+        }
+        if new.is_none() {
+            self.touch(own().map(Owner::Service), touched);
+        }
+    }
+
+    fn put_slice(&mut self, slice: EndpointSlice, touched: &mut Vec<Owner>) {
+        let naming = self.naming();
+        let new = Slice::new(slice, naming);
+        match self.store.slice(&new.key) {
+            Some(old)
+                if old.service == new.service
+                    && old.is_doubtful(naming) == new.is_doubtful(naming) =>
+            {
+                let differences = old.differences(&new, naming);
+                if !differences.is_empty() || old.ports != new.ports {
+                    let ports = old.ports.iter().filter(|port| !new.ports.contains(port));
+                    self.touch_parts(&new, differences, new.ports.iter().chain(ports), touched);
+                }
+            }
+            old => {
+                for slice in old.into_iter().chain([&new]) {
+                    self.touch_slice(slice, touched);
+                }
+            }
+        }
+        self.store.remove_slice(&new.key);
+        self.store.insert_slice(new);
+    }
+
+    fn delete_slice(&mut self, key: &Key, touched: &mut Vec<Owner>) {
+        if let Some(old) = self.store.slice(key) {
+            self.touch_slice(old, touched);
+        }
+        self.store.remove_slice(key);
+    }
+
+    /// Touches what a slice affects by coming or going.
+    fn touch_slice(&self, slice: &Slice, touched: &mut Vec<Owner>) {
+        self.touch_parts(slice, &slice.endpoints, &slice.ports, touched);
+        if let Some(service) = self.headless_service_of(slice)
+            && slice.is_doubtful(self.naming())
+        {
+            self.touch_service(service, touched);
+        }
+    }
+
+    /// Touches every name that a Service has if it is headless.
+    fn touch_service(&self, service: &Key, touched: &mut Vec<Owner>) {
+        let mut ports = HashSet::new();
+        for slice in self.store.slices_of(service) {
+            ports.extend(&slice.ports);
+            for endpoint in &slice.endpoints {
+                self.touch_endpoint(Some(service), endpoint, touched);
+            }
+        }
+        self.touch_shared(service, ports, touched);
+    }
+
+    /// Touches what these endpoints and ports of a slice affect.
+    fn touch_parts<'a>(
+        &self,
+        slice: &Slice,
+        endpoints: impl IntoIterator<Item = &'a Endpoint>,
+        ports: impl IntoIterator<Item = &'a Port>,
+        touched: &mut Vec<Owner>,
+    ) {
+        let service = self.headless_service_of(slice);
+        for endpoint in endpoints {
+            self.touch_endpoint(service, endpoint, touched);
+        }
+        if let Some(service) = service {
+            self.touch_shared(service, ports, touched);
+        }
+    }
+
+    fn touch_endpoint(
+        &self,
+        headless: Option<&Key>,
+        endpoint: &Endpoint,
+        touched: &mut Vec<Owner>,
+    ) {
+        if let (Some(service), Some(_)) = (headless, &self.rules) {
+            for label in self.naming().names(endpoint) {
+                self.touch(
+                    Stem::under(service, &[&label]).map(Owner::Addresses),
+                    touched,
+                );
+            }
+        }
+        self.touch(Some(Owner::Ptr(endpoint.address)), touched);
+    }
+
+    /// Touches the names to which all of a headless Service's endpoints add.
+    fn touch_shared<'a>(
+        &self,
+        service: &Key,
+        ports: impl IntoIterator<Item = &'a Port>,
+        touched: &mut Vec<Owner>,
+    ) {
+        if self.level() < Some(Level::Headless) {
+            return;
+        }
+        let own = Stem::under(service, &[]);
+        self.touch(own.clone().map(Owner::Addresses), touched);
+        self.touch(own.map(Owner::Srv), touched);
+        for port in ports {
+            self.touch(port_owner(service, port), touched);
+        }
+    }
+
+    fn touch(&self, owner: Option<Owner>, touched: &mut Vec<Owner>) {
+        // A name that many endpoints share comes many times in a row.
+        if let (Some(owner), Some(rules)) = (owner, &self.rules)
+            && rules.admit(&owner)
+            && !touched.iter().rev().take(2).any(|recent| *recent == owner)
+        {
+            touched.push(owner);
+        }
+    }
+
+    fn headless_service_of<'a>(&self, slice: &'a Slice) -> Option<&'a Key> {
+        let service = slice.service.as_ref();
+        service.filter(|service| self.store.is_headless(service))
+    }
+
+    fn level(&self) -> Option<Level> {
+        self.rules.as_ref().map(|rules| rules.level)
+    }
+}
+
+/// The keys that are known, but missing from a new list.
+fn unlisted<'a>(
+    known: impl Iterator<Item = &'a Key>,
+    listed: impl Iterator<Item = &'a Key>,
+) -> Vec<Key> {
+    let listed: HashSet<_> = listed.collect();
+    known.filter(|key| !listed.contains(key)).cloned().collect()
+}
