@@ -4,6 +4,7 @@
 //! Data flows one way: `source` → `zone` → `kernel`, and `source` → `policy` → `hooks`.
 #![doc(hidden)]
 
+pub mod upstream;
 pub mod zone;
 
 pub mod objects;

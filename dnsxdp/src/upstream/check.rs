@@ -1,0 +1,321 @@
+//! Compares one of the kernel's answers with that of the cluster's DNS.
+
+use std::fmt;
+
+use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::{Name, RData, RecordType};
+
+use super::Client;
+use crate::zone::{Domain, Level, MAX_V4, MAX_V6, Owner, Record, Stem};
+
+/// A question, and what the kernel answers to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Check {
+    pub name: String,
+    pub kind: RecordType,
+    pub expected: Expected,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Expected {
+    /// The records' data as zone-file text, sorted. None means NODATA.
+    Records(Vec<String>),
+    /// The same for the addresses of `<host>.<service>`, of which the old kube-dns gives only one.
+    HostAddresses(Vec<String>),
+    /// NXDOMAIN with the SOA of this domain.
+    Denial(Domain),
+}
+
+/// The texts are safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Agreed,
+    Disagreed(String),
+    Inconclusive(String),
+}
+
+impl Check {
+    /// The questions that the kernel answers from this record.
+    pub fn of_record(owner: &Owner, record: &Record, level: Level, domain: &Domain) -> Vec<Self> {
+        let is_host = matches!(owner, Owner::Addresses(stem)
+            if stem.split_service().is_some_and(|(_, host)| host.is_some()));
+        let check = |kind, mut data: Vec<String>| {
+            data.sort_unstable();
+            Self {
+                name: owner.name(domain),
+                kind,
+                expected: if is_host {
+                    Expected::HostAddresses(data)
+                } else {
+                    Expected::Records(data)
+                },
+            }
+        };
+        match record {
+            Record::Service => Vec::new(),
+            Record::Addresses { v4, v6 } => {
+                let a = (v4.len() <= MAX_V4).then(|| check(RecordType::A, texts(v4)));
+                let aaaa = (v6.len() <= MAX_V6 && level > Level::PodA)
+                    .then(|| check(RecordType::AAAA, texts(v6)));
+                a.into_iter().chain(aaaa).collect()
+            }
+            Record::Srv { targets, .. } => {
+                let data = targets
+                    .iter()
+                    .map(|srv| format!("0 {} {} {}.{domain}.", srv.weight, srv.port, srv.target));
+                vec![check(RecordType::SRV, data.collect())]
+            }
+            Record::Ptr(targets) => {
+                let data = targets.iter().map(|target| format!("{target}.{domain}."));
+                vec![check(RecordType::PTR, data.collect())]
+            }
+        }
+    }
+
+    pub fn of_denial(stem: &Stem, kind: RecordType, domain: &Domain) -> Self {
+        Self {
+            name: domain.qualify(stem),
+            kind,
+            expected: Expected::Denial(domain.clone()),
+        }
+    }
+
+    pub async fn run(&self, client: &mut Client) -> Verdict {
+        match client.ask(&self.name, self.kind).await {
+            Ok(reply) => self.judge(&reply),
+            Err(error) => Verdict::Inconclusive(format!("{error:#}")),
+        }
+    }
+
+    /// TTLs play no part, as a cache counts them down.
+    pub fn judge(&self, reply: &Message) -> Verdict {
+        let status = reply.metadata.response_code;
+        if status == ResponseCode::ServFail || reply.metadata.truncation {
+            return Verdict::Inconclusive(format!("{self}: SERVFAIL, or a truncated reply"));
+        }
+        let mut found: Vec<_> = reply.answers.iter().map(|r| text(&r.data)).collect();
+        found.sort_unstable();
+        let (agreed, ours) = match &self.expected {
+            Expected::HostAddresses(data)
+                if data.len() > 1 && matches!(&*found, [one] if data.contains(one)) =>
+            {
+                return Verdict::Inconclusive(format!("{self}: one address of a shared hostname"));
+            }
+            Expected::Records(data) | Expected::HostAddresses(data) => (
+                status == ResponseCode::NoError && found == *data,
+                summary(ResponseCode::NoError, data),
+            ),
+            Expected::Denial(domain) if status == ResponseCode::NXDomain && found.is_empty() => {
+                if has_own_soa(reply, domain) {
+                    return Verdict::Agreed;
+                }
+                // Whoever denied this name may have others.
+                return Verdict::Disagreed(format!(
+                    "{self}: the cluster's DNS takes its NXDOMAIN from another zone or server"
+                ));
+            }
+            Expected::Denial(_) => (false, summary(ResponseCode::NXDomain, &[])),
+        };
+        if agreed {
+            return Verdict::Agreed;
+        }
+        let theirs = summary(status, &found);
+        Verdict::Disagreed(format!(
+            "{self}: dnsxdp has {ours}, the cluster's DNS {theirs}"
+        ))
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+/// A name of each kind that the kernel denies. They are random, so that no cache holds them.
+pub fn denial_probes(namespace: &str, rng: &mut fastrand::Rng) -> Vec<Stem> {
+    let label = format!("dnsxdp-{:08x}", rng.u32(..));
+    let names = [
+        format!("{label}.{namespace}.svc"),
+        format!("{label}.{label}.{namespace}.svc"),
+        format!("{label}.{label}.svc"),
+        format!("{label}.{label}"),
+    ];
+    names.iter().filter_map(|name| name.parse().ok()).collect()
+}
+
+/// Whether the reply carries the SOA that the kubernetes plugin makes up for `domain`.
+fn has_own_soa(reply: &Message, domain: &Domain) -> bool {
+    reply.authorities.iter().any(|record| {
+        matches!(&record.data, RData::SOA(soa)
+            if name_text(&record.name) == format!("{domain}.")
+                && name_text(&soa.mname) == format!("ns.dns.{domain}."))
+    })
+}
+
+fn texts(items: &[impl ToString]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
+}
+
+/// In lower case, with a final dot, and with unusual bytes escaped.
+pub(super) fn name_text(name: &Name) -> String {
+    name.to_lowercase().to_ascii()
+}
+
+fn text(data: &RData) -> String {
+    match data {
+        RData::A(address) => address.0.to_string(),
+        RData::AAAA(address) => address.0.to_string(),
+        RData::PTR(target) => name_text(&target.0),
+        RData::SRV(srv) => {
+            let target = name_text(&srv.target);
+            format!("{} {} {} {target}", srv.priority, srv.weight, srv.port)
+        }
+        RData::CNAME(target) => format!("CNAME {}", name_text(&target.0)),
+        other => other.record_type().to_string(),
+    }
+}
+
+fn summary(status: ResponseCode, data: &[String]) -> String {
+    const SHOWN: usize = 4;
+    match status {
+        ResponseCode::NoError if data.is_empty() => "NODATA".to_owned(),
+        ResponseCode::NoError if data.len() > SHOWN => {
+            format!(
+                "{} and {} more",
+                data[..SHOWN].join(", "),
+                data.len() - SHOWN
+            )
+        }
+        ResponseCode::NoError => data.join(", "),
+        ResponseCode::NXDomain => "NXDOMAIN".to_owned(),
+        other => format!("the status \"{other}\""),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hickory_proto::op::OpCode;
+    use hickory_proto::rr::Record as Rr;
+    use hickory_proto::rr::rdata::{A, CNAME, SOA};
+
+    use super::*;
+
+    fn name(text: &str) -> Name {
+        Name::from_ascii(text).unwrap()
+    }
+
+    fn reply(status: ResponseCode, answers: impl IntoIterator<Item = RData>) -> Message {
+        let mut reply = Message::error_msg(1, OpCode::Query, status);
+        let answers = answers.into_iter();
+        reply.add_answers(answers.map(|data| Rr::from_rdata(name("x."), 5, data)));
+        reply
+    }
+
+    fn a(host: u8) -> RData {
+        RData::A(A::new(10, 0, 0, host))
+    }
+
+    fn checks(stem: &str, hosts: u8, level: Level) -> Vec<Check> {
+        let record = Record::Addresses {
+            v4: (1..=hosts).map(|host| [10, 0, 0, host].into()).collect(),
+            v6: Vec::new(),
+        };
+        let owner = Owner::Addresses(stem.parse().unwrap());
+        Check::of_record(&owner, &record, level, &Domain::cluster_local())
+    }
+
+    fn word(verdict: &Verdict) -> &'static str {
+        match verdict {
+            Verdict::Agreed => "agreed",
+            Verdict::Disagreed(_) => "disagreed",
+            Verdict::Inconclusive(_) => "inconclusive",
+        }
+    }
+
+    #[test]
+    fn addresses_agree_in_any_order_and_no_other_way() {
+        let alias = RData::CNAME(CNAME(name("y.")));
+        for (stem, status, answers, expected) in [
+            ("s.n.svc", ResponseCode::NoError, vec![a(2), a(1)], "agreed"),
+            ("s.n.svc", ResponseCode::NoError, vec![a(1)], "disagreed"),
+            (
+                "s.n.svc",
+                ResponseCode::NoError,
+                vec![alias, a(1), a(2)],
+                "disagreed",
+            ),
+            ("s.n.svc", ResponseCode::NXDomain, vec![], "disagreed"),
+            ("s.n.svc", ResponseCode::Refused, vec![], "disagreed"),
+            ("s.n.svc", ResponseCode::ServFail, vec![], "inconclusive"),
+            (
+                "h.s.n.svc",
+                ResponseCode::NoError,
+                vec![a(2)],
+                "inconclusive",
+            ),
+            ("h.s.n.svc", ResponseCode::NoError, vec![a(3)], "disagreed"),
+        ] {
+            let verdict = checks(stem, 2, Level::PodA)[0].judge(&reply(status, answers));
+            assert_eq!(word(&verdict), expected, "{stem}: {verdict:?}");
+        }
+    }
+
+    #[test]
+    fn only_what_the_kernel_answers_is_checked() {
+        let kinds = |hosts, level| -> Vec<_> {
+            let checks = checks("h.s.n.svc", hosts, level);
+            checks.iter().map(|check| check.kind).collect()
+        };
+        assert_eq!(kinds(1, Level::PodA), [RecordType::A]);
+        assert_eq!(kinds(1, Level::Headless), [RecordType::A, RecordType::AAAA]);
+        assert_eq!(kinds(76, Level::Headless), [RecordType::AAAA]);
+    }
+
+    #[test]
+    fn a_denial_agrees_only_with_the_kubernetes_plugins_own() {
+        let stem = "x.n.svc".parse().unwrap();
+        let check = Check::of_denial(&stem, RecordType::A, &Domain::cluster_local());
+        for (status, zone, server, expected) in [
+            (
+                ResponseCode::NXDomain,
+                "Cluster.local.",
+                "ns.dns.cluster.local.",
+                "agreed",
+            ),
+            (
+                ResponseCode::NXDomain,
+                "cluster.local.",
+                "ns.example.",
+                "disagreed",
+            ),
+            (
+                ResponseCode::NXDomain,
+                ".",
+                "ns.dns.cluster.local.",
+                "disagreed",
+            ),
+            (
+                ResponseCode::NoError,
+                "cluster.local.",
+                "ns.dns.cluster.local.",
+                "disagreed",
+            ),
+        ] {
+            let soa = RData::SOA(SOA::new(name(server), name(zone), 1, 1, 1, 1, 1));
+            let mut reply = reply(status, []);
+            reply.add_authority(Rr::from_rdata(name(zone), 5, soa));
+            assert_eq!(word(&check.judge(&reply)), expected, "{zone} {server}");
+        }
+    }
+
+    #[test]
+    fn a_servers_bytes_reach_no_log_unescaped() {
+        let odd = Name::from_labels([&b"\x1b[2J\n"[..]]).unwrap();
+        let reply = reply(ResponseCode::NoError, [RData::CNAME(CNAME(odd))]);
+        let Verdict::Disagreed(why) = checks("s.n.svc", 1, Level::PodA)[0].judge(&reply) else {
+            panic!("it must disagree");
+        };
+        assert!(!why.contains(char::is_control), "{why:?}");
+    }
+}
