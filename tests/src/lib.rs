@@ -30,7 +30,9 @@ mod marker;
 mod metrics;
 mod netns;
 mod node;
+pub mod objects;
 mod process;
+mod scale;
 pub mod tools;
 mod wait;
 
@@ -48,4 +50,5 @@ pub use netns::Netns;
 pub use nix::sys::signal::Signal;
 pub use node::{Client, DNS_V4, DNS_V6, NODE_V4, Node};
 pub use process::{CommandExt, Process};
+pub use scale::{seed, soak};
 pub use wait::{eventually, eventually_within};
