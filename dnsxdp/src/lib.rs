@@ -10,3 +10,4 @@ pub mod zone;
 pub mod objects;
 
 pub mod policy;
+pub mod source;

@@ -2,6 +2,7 @@
 //!
 //! Each type deserializes straight from the API's JSON and skips the fields that it doesn't know.
 
+mod decode;
 mod key;
 mod labels;
 mod policy;
@@ -12,6 +13,7 @@ use std::net::IpAddr;
 
 use serde::{Deserializer, de::DeserializeOwned};
 
+pub use decode::{Malformed, decode, printable};
 pub use key::Key;
 pub use labels::Labels;
 pub use policy::{

@@ -1,0 +1,93 @@
+//! Manifests on disk as the source.
+
+mod files;
+mod parse;
+mod store;
+
+use std::{
+    convert::Infallible,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Args, Event, Metrics};
+use crate::objects::{Change, ClusterDns, EndpointSlice, Service};
+use store::Store;
+
+/// Files are polled, which sees through swapped symlinks, bind mounts and network file systems
+/// alike. A large folder is polled less often, to stay under a 500th of a core.
+const POLL_FLOOR: Duration = Duration::from_millis(50);
+const POLL_CEILING: Duration = Duration::from_secs(1);
+const POLL_SHARE: u32 = 500;
+
+pub(super) async fn start(
+    path: &Path,
+    args: &Args,
+    metrics: Metrics,
+    out: mpsc::Sender<Event>,
+) -> Result<()> {
+    let (path, args) = (path.to_owned(), args.clone());
+    let (started, outcome) = oneshot::channel();
+    let reader = move || match Store::open(&path, metrics.manifest_errors) {
+        Ok(store) => {
+            if started.send(Ok(())).is_ok() {
+                follow(store, &args, &out);
+            }
+        }
+        Err(error) => drop(started.send(Err(error))),
+    };
+    thread::Builder::new()
+        .name("manifests".into())
+        .spawn(reader)
+        .context("starting the thread that reads manifests")?;
+    outcome.await?
+}
+
+/// Returns only when the reader of the events has gone.
+fn follow(mut store: Store, args: &Args, out: &mpsc::Sender<Event>) -> Option<Infallible> {
+    let tell = |event| out.blocking_send(event).ok();
+    let heartbeat = (args.max_stale / 4).min(Duration::from_secs(5));
+    let (mut told_dns, mut beaten) = (None, None::<Instant>);
+    let mut changed = true;
+    loop {
+        if changed {
+            let (services, slices, dns) = store.select(args);
+            let counts = (services.len(), slices.len());
+            tracing::info!(services = counts.0, slices = counts.1, "read the manifests");
+            tell(Event::Services(Change::Replace(services)))?;
+            tell(Event::Slices(Change::Replace(slices)))?;
+            if told_dns.as_ref() != Some(&dns) {
+                tell(Event::Dns(told_dns.insert(dns).clone()))?;
+            }
+        }
+        if beaten.is_none_or(|at| at.elapsed() >= heartbeat) {
+            tell(Event::Live(*beaten.insert(Instant::now())))?;
+        }
+        let pause = (store.scan_time() * POLL_SHARE).clamp(POLL_FLOOR, POLL_CEILING);
+        thread::sleep(pause.min(heartbeat));
+        changed = store.refresh();
+    }
+}
+
+pub(super) fn snapshot(
+    path: &Path,
+    args: &Args,
+) -> Result<(Vec<Service>, Vec<EndpointSlice>, ClusterDns)> {
+    Ok(Store::open(path, Metrics::default().manifest_errors)?.select(args))
+}
+
+/// The objects of any kind in a file or folder, with lists taken apart. Each has its `kind`.
+pub fn objects(path: &Path) -> Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for (file, _) in files::scan(path)? {
+        let bytes = files::read(&file)?.bytes;
+        let parsed = parse::values(bytes, files::format(&file));
+        objects.extend(parsed.map_err(|fault| anyhow::anyhow!(fault.in_file(&file)))?);
+    }
+    Ok(objects)
+}

@@ -1,0 +1,225 @@
+use std::fmt::Write;
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
+
+use super::*;
+use crate::objects::{Host, Key, ServiceKind};
+
+const PLAIN: &str = "\
+apiVersion: v1
+kind: Service
+metadata:
+  name: db
+  namespace: default
+spec:
+  clusterIP: None
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata:
+  name: db-a
+  namespace: default
+  labels:
+    kubernetes.io/service-name: db
+addressType: IPv4
+endpoints:
+- addresses: [10.0.0.1]
+  hostname: db-0
+- addresses: [10.0.0.2]
+  conditions:
+    ready: false
+";
+
+fn read(text: impl Into<Vec<u8>>) -> Result<Manifest, Fault> {
+    manifest(text.into(), Format::Any)
+}
+
+fn objects() -> [Value; 2] {
+    values(PLAIN.into(), Format::Any)
+        .unwrap()
+        .try_into()
+        .unwrap()
+}
+
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+#[test]
+fn a_service_and_its_ready_endpoints_are_read() {
+    let found = read(PLAIN).unwrap();
+    let ([(service, _)], [slice]) = (&found.services[..], &found.slices[..]) else {
+        panic!("{found:?}");
+    };
+    assert_eq!(service.key, Key::new("default", "db"));
+    assert_eq!(service.kind, ServiceKind::Headless);
+    assert!(slice.belongs_to(&service.key) && !slice.doubtful);
+    assert_eq!(slice.endpoints.len(), 1);
+    assert_eq!(slice.endpoints[0].address.to_string(), "10.0.0.1");
+    assert_eq!(slice.endpoints[0].host, Host::Hostname("db-0".into()));
+}
+
+#[test]
+fn the_ways_in_which_people_have_manifests_all_mean_the_same() {
+    let [service, slice] = objects();
+    let windows = format!("\u{feff}{}", PLAIN.replace('\n', "\r\n"));
+    let list = json!({"apiVersion": "v1", "items": [service, slice], "kind": "List"});
+    let typed = |object: &Value| {
+        let mut item = object.clone();
+        let kind = item["kind"].take();
+        let kind = format!("{}List", kind.as_str().unwrap());
+        json!({"kind": kind, "apiVersion": item["apiVersion"].take(), "items": [item]})
+    };
+    let helm = format!(
+        "Pulled: chart\n---\n# Source: empty.yaml\n---\n\n---\nkind: Deployment\nspec: {{a: 1, a: .inf}}\n\
+         ---\napiVersion: serving.knative.dev/v1\nkind: Service\nmetadata: {{name: db}}\n---\n{PLAIN}...\n---\n"
+    );
+    let merged = PLAIN.replace(
+        "- addresses: [10.0.0.1]\n  hostname: db-0\n- addresses: [10.0.0.2]\n",
+        "- &first\n  addresses: [10.0.0.1]\n  hostname: db-0\n  conditions: {ready: true}\n- <<: *first\n",
+    );
+    let forms: [(&str, Vec<u8>); 17] = [
+        ("CRLF and a BOM", windows.clone().into()),
+        ("UTF-16LE", utf16(&windows, u16::to_le_bytes)),
+        ("UTF-16BE", utf16(&windows, u16::to_be_bytes)),
+        ("UTF-16 without a BOM", utf16(PLAIN, u16::to_le_bytes)),
+        ("Latin-1", [b"# caf\xe9\n", PLAIN.as_bytes()].concat()),
+        (
+            "joined files",
+            PLAIN.replace("---\n", "---\n\u{feff}").into(),
+        ),
+        (
+            "no namespace",
+            PLAIN.replace("  namespace: default\n", "").into(),
+        ),
+        ("null namespace", PLAIN.replace(" default\n", "\n").into()),
+        ("YAML 1.1", PLAIN.replace("false", "no").into()),
+        ("a merge key", merged.into()),
+        ("Helm", helm.into()),
+        ("a JSON List", format!("{list:#}").into()),
+        (
+            "a YAML List",
+            format!("apiVersion: v1\nitems:\n- {service}\n- {slice}\nkind: List\n").into(),
+        ),
+        ("JSON in a row", format!("{service}{slice:#}").into()),
+        ("JSON documents", format!("{service}\n---\n{slice}").into()),
+        ("an array", json!([service, slice]).to_string().into()),
+        (
+            "typed lists",
+            format!("{}\n{}", typed(&service), typed(&slice)).into(),
+        ),
+    ];
+    for (name, bytes) in forms {
+        assert_eq!(read(bytes), read(PLAIN), "{name}");
+    }
+}
+
+#[test]
+fn a_name_or_label_that_looks_like_a_number_or_a_boolean_is_text() {
+    let found = read("kind: Service\nmetadata: {name: no, namespace: 7, labels: {v: 2}}").unwrap();
+    assert_eq!(found.services[0].0.key, Key::new("7", "no"));
+    assert_eq!(found.services[0].1.get("v"), Some("2"));
+}
+
+#[test]
+fn a_broken_file_gives_the_line_and_the_cause() {
+    let mut laughs = "a0: &a0 [ha, ha]\n".to_owned();
+    for level in 1..40 {
+        writeln!(laughs, "a{level}: &a{level} [*a{0}, *a{0}]", level - 1).unwrap();
+    }
+    for (text, line, cause) in [
+        (PLAIN.replace("  hostname", "\thostname"), 19, "tab"),
+        (PLAIN.replace("---\n", ""), 8, "`---` missing"),
+        (
+            PLAIN.replace("  name: db-a\n", ""),
+            14,
+            "missing field `name`",
+        ),
+        (
+            PLAIN.replace("db-0", "{{ .Values.host }}"),
+            19,
+            "helm template",
+        ),
+        (
+            PLAIN.replace("kind: Service", "kind: service"),
+            1,
+            "is spelt",
+        ),
+        (PLAIN.replace("db-0", "*nowhere"), 19, "anchor"),
+        (PLAIN.replace("db-0", "\0"), 19, "isn't text"),
+        (
+            "apiVersion: v1\nitems:\n- kind: Pod\n".into(),
+            1,
+            "cut short",
+        ),
+        ("\n\nhello".into(), 3, "expected a Kubernetes object"),
+        ("a: &a [*a]".into(), 1, "its own anchor"),
+        ("a: 1\nb: {<<: 3}".into(), 2, "takes a map"),
+        (laughs, 22, "aliases expand"),
+        ("[".repeat(100_000), 1, "100 deep"),
+        ("[".repeat(101) + &"]".repeat(101), 1, "100 deep"),
+        ("- ".repeat(100_000), 1, "100 deep"),
+    ] {
+        let fault = read(text).unwrap_err();
+        assert!(
+            fault.line == line && fault.cause.contains(cause),
+            "{cause}: {fault:?}"
+        );
+    }
+    let fault = manifest(b"{\n\"ready\": fals}".into(), Format::Json).unwrap_err();
+    assert_eq!(fault.line, 2);
+}
+
+#[test]
+fn a_malformed_object_is_reported_at_its_line_and_its_names_pass() {
+    let found = read(PLAIN.replace("ready: false", "ready: maybe")).unwrap();
+    assert_eq!(found.flaws[0].line, 22);
+    assert!(found.slices[0].doubtful && found.slices[0].belongs_to(&found.services[0].0.key));
+
+    let found = read(PLAIN.replace("clusterIP: None", "clusterIP: [None]")).unwrap();
+    assert_eq!(found.flaws[0].line, 7);
+    assert_eq!(found.services[0].0.kind, ServiceKind::ClusterIp(Vec::new()));
+
+    for address in ["10.0.0.01", "db.example", "'FD00::1'", "'::ffff:10.0.0.1'"] {
+        let found = read(PLAIN.replace("10.0.0.1", address)).unwrap();
+        assert!(
+            found.slices[0].doubtful && found.flaw_count == 1,
+            "{address}"
+        );
+    }
+}
+
+#[test]
+fn text_from_a_file_stays_on_one_line_of_the_log() {
+    let text =
+        "kind: Service\nmetadata: {name: \"a\\nb\"}\nspec: {ports: [{protocol: \"\\e[2J\\n\"}]}";
+    let message = read(text).unwrap().flaws[0].in_file(Path::new("a\nb.yaml"));
+    assert!(!message.contains(char::is_control), "{message:?}");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    /// JSON is YAML, so serde_json is an independent reader of it.
+    #[test]
+    fn the_rewriting_of_yaml_keeps_every_value(value in any_value()) {
+        let json = yaml::to_json(&format!("{value:#}")).unwrap();
+        prop_assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), value);
+    }
+}
+
+fn any_value() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        any::<i64>().prop_map(Value::from),
+        "[ -~\n\té]{0,8}|no|1|null".prop_map(Value::from),
+    ];
+    leaf.prop_recursive(4, 40, 5, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..5).prop_map(Value::from),
+            prop::collection::vec(("[ -~]{0,3}", inner), 0..5).prop_map(Value::from_iter),
+        ]
+    })
+}
