@@ -1,9 +1,9 @@
 //! Child processes that can't outlive their test.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::process::CommandExt as _;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{LazyLock, mpsc};
 use std::{env, fs, thread};
 
@@ -16,37 +16,6 @@ use tempfile::NamedTempFile;
 use crate::eventually;
 
 const TAIL_LINES: usize = 40;
-
-/// Runs a command to its end.
-pub trait CommandExt {
-    /// Returns the standard output, or an error that holds all that a failed command printed.
-    fn run(&mut self) -> Result<String>;
-
-    /// Like [`run`](Self::run), with `input` on the standard input.
-    fn run_with_input(&mut self, input: &str) -> Result<String>;
-}
-
-impl CommandExt for Command {
-    fn run(&mut self) -> Result<String> {
-        let output = self.output();
-        checked(self, output)
-    }
-
-    fn run_with_input(&mut self, input: &str) -> Result<String> {
-        let mut file = NamedTempFile::new()?;
-        file.write_all(input.as_bytes())?;
-        self.stdin(file.reopen()?).run()
-    }
-}
-
-fn checked(command: &Command, output: io::Result<Output>) -> Result<String> {
-    let output = output.with_context(|| format!("starting {command:?}"))?;
-    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    let status = output.status;
-    ensure!(status.success(), "{command:?}: {status}\n{stdout}{stderr}");
-    Ok(stdout)
-}
 
 /// A running program with its output in a log. Dropping it kills it.
 ///

@@ -6,47 +6,14 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
+pub use dnsxdp_toolbox::{cache, command, find, repository, search_path};
 use serde_json::Value;
 
 use crate::CommandExt;
 
-/// The root of the checkout.
-pub fn repository() -> &'static Path {
-    let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
-    tests.parent().unwrap_or(tests)
-}
-
 /// The folder of manifests that `expected.tsv` describes.
 pub fn cases() -> PathBuf {
     repository().join("tests/cases")
-}
-
-/// Where `cargo xtask` puts what it installs. `TESTBED_CACHE` carries it across `sudo`.
-pub fn cache() -> PathBuf {
-    let default = || env::home_dir().unwrap_or_default().join(".cache/dnsxdp");
-    env::var_os("TESTBED_CACHE").map_or_else(default, PathBuf::from)
-}
-
-/// The folders that are searched for programs, in order.
-pub fn search_path() -> Vec<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let sbin = ["/usr/local/sbin", "/usr/sbin", "/sbin"].map(PathBuf::from);
-    let private = ["conda/bin", "debian/usr/bin", "debian/usr/sbin"].map(|dir| cache().join(dir));
-    env::split_paths(&path).chain(sbin).chain(private).collect()
-}
-
-/// The full path of a program.
-pub fn find(name: &str) -> Result<PathBuf> {
-    search_path()
-        .into_iter()
-        .map(|dir| dir.join(name))
-        .find(|path| path.is_file())
-        .with_context(|| format!("`{name}` is missing; `cargo xtask test` installs it"))
-}
-
-/// A command that runs in the machine's own namespaces.
-pub fn command(name: &str) -> Result<Command> {
-    find(name).map(Command::new)
 }
 
 /// The agent under test: `TESTBED_AGENT`, or else a debug build, made once.

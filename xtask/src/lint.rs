@@ -1,0 +1,65 @@
+//! Formatting, the type check and clippy, on every crate.
+
+use std::env::consts::ARCH;
+
+use anyhow::Result;
+use dnsxdp_toolbox::repository;
+
+use crate::shell::{Shown, cargo, say};
+
+/// A workspace of its own, as it builds with other flags.
+const FUZZ: &str = "fuzz/Cargo.toml";
+const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
+
+pub fn formatting() -> Result<()> {
+    say("Checking the formatting");
+    cargo().args(["fmt", "--all", "--check"]).show()?;
+    if has_fuzz_targets() {
+        let manifest = ["--manifest-path", FUZZ];
+        cargo().args(["fmt", "--check"]).args(manifest).show()?;
+    }
+    Ok(())
+}
+
+pub fn types_and_lints() -> Result<()> {
+    // One selection for both, so that they share the work on the dependencies.
+    let everything = ["--workspace", "--all-targets", "--locked"];
+    say("Checking types");
+    cargo().arg("check").args(everything).show()?;
+    say("Running clippy");
+    let mut clippy = cargo();
+    clippy.arg("clippy").args(everything);
+    clippy.args(DENY_WARNINGS).show()?;
+    kernel_programs()?;
+    if has_fuzz_targets() {
+        fuzz_targets()?;
+    }
+    Ok(())
+}
+
+fn has_fuzz_targets() -> bool {
+    repository().join(FUZZ).exists()
+}
+
+fn kernel_programs() -> Result<()> {
+    say("Running clippy on the kernel's programs");
+    let mut clippy = cargo();
+    clippy.env("RUSTC_BOOTSTRAP", "1");
+    let flags = format!("--cfg=bpf_target_arch=\"{ARCH}\"");
+    clippy.env("CARGO_ENCODED_RUSTFLAGS", flags);
+    clippy.args(["clippy", "--package=dnsxdp-ebpf", "--features=programs"]);
+    clippy.args(["--bins", "--profile=ebpf", "--target=bpfel-unknown-none"]);
+    clippy.arg("-Zbuild-std=core").args(DENY_WARNINGS).show()
+}
+
+fn fuzz_targets() -> Result<()> {
+    say("Running clippy on the fuzz targets");
+    let mut clippy = cargo();
+    // Nothing is linked, so spare the build of libFuzzer.
+    clippy.env(
+        "CUSTOM_LIBFUZZER_PATH",
+        repository().join("fuzz/libunused.a"),
+    );
+    clippy.args(["clippy", "--all-targets", "--manifest-path", FUZZ]);
+    clippy.arg("--target-dir=target").args(DENY_WARNINGS).show()
+}

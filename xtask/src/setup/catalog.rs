@@ -1,0 +1,181 @@
+//! What each task needs, and where it comes from.
+
+use std::fmt::{self, Display};
+
+use anyhow::Result;
+use dnsxdp_toolbox::image::Arch;
+use dnsxdp_toolbox::{cache, cni_plugins, find};
+
+use super::{debian, rust};
+
+pub const CROSS_COMPILER: &str = "clang-22";
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// `cargo build`.
+    Build,
+    /// A static agent.
+    Static(Arch),
+    Lint,
+    /// Namespaces, veths and a look at what crosses them.
+    Network,
+    /// Kubernetes, up to a whole node.
+    Cluster,
+    /// What only the tests use.
+    Checks,
+    /// The servers that the benchmark compares with.
+    Peers,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Tool {
+    pub what: What,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum What {
+    /// Any on the search path will do.
+    Program(&'static str),
+    /// Only this build will do, whatever else is on the search path.
+    OwnProgram(&'static str),
+    /// A path in rustc's sysroot.
+    Sysroot(&'static str),
+    /// The standard library for a static binary.
+    Target(Arch),
+    /// Needed only to build bpf-linker.
+    Llvm,
+    CniPlugins,
+    OldKernel,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// A Debian package, installed.
+    System(&'static str),
+    /// Debian packages, unpacked into the cache. `a|b` is the first that exists.
+    Unpacked(&'static [&'static str]),
+    Conda(&'static str),
+    /// What follows `rustup`.
+    Rustup(&'static str, &'static str),
+    BpfLinker,
+}
+
+/// The program that runs binaries of another architecture.
+pub fn emulator(arch: Arch) -> &'static str {
+    match arch {
+        Arch::Amd64 => "qemu-x86_64",
+        Arch::Arm64 => "qemu-aarch64",
+    }
+}
+
+impl Need {
+    pub fn tools(self) -> Vec<Tool> {
+        use Source::{BpfLinker, Conda, Rustup, System, Unpacked};
+        use What::{CniPlugins, Llvm, OldKernel, OwnProgram, Program, Sysroot, Target};
+
+        let target = |arch: Arch| (Target(arch), Rustup("target", arch.target()));
+        let musl = (Program("musl-gcc"), System("musl-tools"));
+        let server = Conda("kubernetes-server=1.34");
+        let node = Conda("kubernetes-node=1.34");
+        let tools = match self {
+            Self::Build => vec![
+                (Sysroot("lib/rustlib/src"), Rustup("component", "rust-src")),
+                (Llvm, System("llvm-22-dev")),
+                (Program("bpf-linker"), BpfLinker),
+            ],
+            Self::Static(arch) if arch == Arch::HOST => vec![target(arch), musl],
+            Self::Static(arch) => vec![
+                target(arch),
+                (Program(CROSS_COMPILER), System(CROSS_COMPILER)),
+                (Program(emulator(arch)), Unpacked(&["qemu-user"])),
+            ],
+            Self::Lint => vec![
+                (Sysroot("bin/cargo-clippy"), Rustup("component", "clippy")),
+                (Sysroot("bin/cargo-fmt"), Rustup("component", "rustfmt")),
+            ],
+            Self::Network => vec![
+                (Program("ip"), Unpacked(&["iproute2"])),
+                (Program("tc"), Unpacked(&["iproute2"])),
+                (Program("ss"), Unpacked(&["iproute2"])),
+                (Program("ethtool"), Unpacked(&["ethtool"])),
+                (Program("bpftool"), Unpacked(&["bpftool"])),
+                (Program("dig"), Unpacked(&["bind9-dnsutils", "bind9-libs"])),
+                (Program("dnsmasq"), Unpacked(&["dnsmasq-base"])),
+            ],
+            Self::Cluster => vec![
+                musl,
+                (Program("etcd"), Unpacked(&["etcd-server"])),
+                (Program("containerd"), Unpacked(&["containerd"])),
+                (
+                    Program("containerd-shim-runc-v2"),
+                    Unpacked(&["containerd"]),
+                ),
+                (Program("ctr"), Unpacked(&["containerd"])),
+                (Program("runc"), Unpacked(&["runc"])),
+                (Program("nft"), Unpacked(&["nftables"])),
+                (Program("conntrack"), Unpacked(&["conntrack"])),
+                (OwnProgram("busybox"), Unpacked(&["busybox-static"])),
+                (CniPlugins, Unpacked(&["containernetworking-plugins"])),
+                (Program("kube-apiserver"), server),
+                (Program("kube-controller-manager"), server),
+                (Program("kube-scheduler"), server),
+                (Program("kubelet"), node),
+                (Program("kube-proxy"), node),
+                (Program("kubectl"), Conda("kubernetes-client=1.34")),
+                (Program("helm"), Conda("kubernetes-helm")),
+                (Program("coredns"), Conda("coredns")),
+            ],
+            Self::Checks => vec![
+                (Program("promtool"), Unpacked(&["promtool|prometheus"])),
+                (OwnProgram("qemu-system-x86_64"), Unpacked(debian::QEMU)),
+                (OldKernel, Unpacked(&[debian::OLD_KERNEL])),
+            ],
+            Self::Peers => vec![
+                (Program("knotd"), Unpacked(&["knot"])),
+                (Program("nsd"), Unpacked(&["nsd"])),
+                (Program("iperf3"), Unpacked(&["iperf3"])),
+            ],
+        };
+        let tools = tools.into_iter();
+        tools.map(|(what, source)| Tool { what, source }).collect()
+    }
+}
+
+impl Tool {
+    pub fn is_present(&self) -> Result<bool> {
+        Ok(match self.what {
+            What::Program(name) => find(name).is_ok(),
+            What::OwnProgram(name) => cache().join("bin").join(name).exists(),
+            What::Sysroot(path) => rust::sysroot()?.join(path).exists(),
+            What::Target(arch) => {
+                let libraries = rust::sysroot()?.join("lib/rustlib");
+                libraries.join(arch.target()).exists()
+            }
+            What::Llvm => find("bpf-linker").is_ok() || rust::has_llvm(),
+            What::CniPlugins => cni_plugins().is_ok(),
+            What::OldKernel => debian::has_old_kernel(),
+        })
+    }
+}
+
+impl Display for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self.what {
+            What::Program(name) | What::OwnProgram(name) | What::Sysroot(name) => name,
+            What::Target(arch) => arch.target(),
+            What::Llvm => "LLVM",
+            What::CniPlugins => "the CNI plugins",
+            What::OldKernel => "Linux 6.1",
+        };
+        let cache = cache();
+        let cache = cache.display();
+        match self.source {
+            Source::System(package) => write!(f, "{name}: apt-get install {package}, as root"),
+            Source::Unpacked(_) => write!(f, "{name}: from Debian, unpacked into {cache}"),
+            Source::Conda(_) => write!(f, "{name}: from conda-forge, into {cache}"),
+            Source::Rustup(kind, part) => write!(f, "{part}: rustup {kind} add"),
+            Source::BpfLinker => write!(f, "{name}: cargo install"),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Runs test binaries as root, several at a time, since most of them mostly wait.
+
+use std::io::{self, Read, Seek, Write};
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use dnsxdp_toolbox::CommandExt;
+
+use crate::build::Artifact;
+use crate::shell::{as_root, on_the_bed, say};
+
+/// These take longest, so they start first.
+const SLOW: [&str; 1] = ["cluster"];
+/// A short suite that is still running by then hangs.
+const TIME_LIMIT: &str = "12m";
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Run only tests whose names hold one of these
+    filters: Vec<String>,
+    /// Run only this suite: a file or folder in a `tests` folder, or a crate for its unit tests
+    #[arg(long = "suite", value_name = "NAME")]
+    suites: Vec<String>,
+    /// Suites to run at once. With 1, their output shows as it comes [default: 3; for soak, 1]
+    #[arg(long, short)]
+    jobs: Option<NonZeroUsize>,
+    /// For the test binaries, such as --nocapture
+    #[arg(last = true)]
+    args: Vec<String>,
+}
+
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        self.filters.is_empty() && self.suites.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Length {
+    Short,
+    Soak,
+}
+
+struct Suite {
+    artifact: Artifact,
+    tests: Vec<String>,
+}
+
+pub fn run(
+    built: Vec<Artifact>,
+    agent: &Path,
+    selection: &Selection,
+    length: Length,
+) -> Result<()> {
+    let suites = select(built, selection, length)?;
+    let usual_jobs = if length == Length::Soak { 1 } else { 3 };
+    let jobs = selection.jobs.map_or(usual_jobs, usize::from);
+    let jobs = jobs.min(suites.len());
+    let tests: usize = suites.iter().map(|suite| suite.tests.len()).sum();
+    say(&format!("Running {tests} tests as root"));
+    // Lets sudo ask for a password once, before the suites race for it.
+    as_root("true", [])?.run()?;
+
+    let queue = Mutex::new(suites.iter());
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let (failures, failed) = mpsc::channel();
+    thread::scope(|scope| {
+        for _ in 0..jobs {
+            scope.spawn(|| {
+                while let Some(suite) = next() {
+                    let command = suite.command(agent, &selection.args, length);
+                    if let Err(error) = command.and_then(|it| suite.run(it, jobs == 1)) {
+                        let _ = failures.send(format!("{} ({error:#})", suite.artifact.name));
+                    }
+                }
+            });
+        }
+    });
+    let failed: Vec<_> = failed.try_iter().collect();
+    ensure!(failed.is_empty(), "suites failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn select(mut built: Vec<Artifact>, selection: &Selection, length: Length) -> Result<Vec<Suite>> {
+    built.retain(|artifact| artifact.is_test);
+    built.sort_by_key(|artifact| {
+        let rank = SLOW.iter().position(|name| *name == artifact.name);
+        (rank.unwrap_or(SLOW.len()), artifact.name.clone())
+    });
+    let mut known: Vec<_> = built.iter().map(|it| it.name.clone()).collect();
+    known.dedup();
+    for name in &selection.suites {
+        let all = known.join(", ");
+        ensure!(
+            known.contains(name),
+            "no suite is called {name:?}; there are {all}"
+        );
+    }
+    let mut suites = Vec::new();
+    for artifact in built {
+        if !selection.suites.is_empty() && !selection.suites.contains(&artifact.name) {
+            continue;
+        }
+        let mut list = Command::new(&artifact.path);
+        let listing = list.arg("--list").args(&selection.filters).run()?;
+        let names = listing.lines().filter_map(|it| it.strip_suffix(": test"));
+        let names = names.filter(|name| length == Length::Short || name.contains("soak"));
+        let tests: Vec<_> = names.map(String::from).collect();
+        if !tests.is_empty() {
+            suites.push(Suite { artifact, tests });
+        }
+    }
+    ensure!(!suites.is_empty(), "no test matches");
+    Ok(suites)
+}
+
+impl Suite {
+    fn command(&self, agent: &Path, args: &[String], length: Length) -> Result<Command> {
+        let mut command;
+        if length == Length::Soak {
+            command = on_the_bed(&self.artifact.path, agent, &["TESTBED_SOAK"])?;
+            // Soaks report figures, and must not disturb each other.
+            command.args(["--nocapture", "--test-threads=1"]);
+        } else {
+            command = on_the_bed("timeout", agent, &[])?;
+            command.args(["--foreground", "--verbose", TIME_LIMIT]);
+            command.arg(&self.artifact.path);
+        }
+        command.args(args).arg("--exact").args(&self.tests);
+        command.current_dir(&self.artifact.package_dir);
+        Ok(command)
+    }
+
+    fn run(&self, mut command: Command, live: bool) -> Result<()> {
+        let name = &self.artifact.name;
+        let mut log = tempfile::tempfile()?;
+        if live {
+            say(&format!("Running the suite {name}"));
+        } else {
+            command.stdout(log.try_clone()?).stderr(log.try_clone()?);
+        }
+        let start = Instant::now();
+        let status = command.stdin(Stdio::null()).status()?;
+        let seconds = start.elapsed().as_secs();
+
+        let mut output = Vec::new();
+        log.rewind()?;
+        log.read_to_end(&mut output)?;
+        let mut stdout = io::stdout().lock();
+        say(&format!("The suite {name} took {seconds} s"));
+        stdout.write_all(&output)?;
+        ensure!(status.success(), "{status}");
+        Ok(())
+    }
+}
