@@ -23,6 +23,7 @@
 mod agent;
 mod api;
 mod bpffs;
+pub mod cluster;
 mod control_plane;
 mod coredns;
 pub mod dns;

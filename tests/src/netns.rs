@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 use std::sync::Arc;
 use std::{panic, thread};
@@ -30,6 +30,11 @@ impl Netns {
         netns.sysctl("net/ipv6/conf/default/accept_dad", "0")?;
         netns.ip("link set lo up")?;
         Ok(netns)
+    }
+
+    /// A namespace that something else made.
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        Ok(Self(Arc::new(File::open(path)?)))
     }
 
     /// A path for `nsenter --net=` and `ip link set netns`, valid while this handle lives.

@@ -1,0 +1,87 @@
+{{/* A node has room for one agent, so a cluster for one release, and names are fixed. */}}
+
+{{- define "dnsxdp.labels" -}}
+app.kubernetes.io/name: dnsxdp
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* Takes the component. */}}
+{{- define "dnsxdp.selector" -}}
+app.kubernetes.io/name: dnsxdp
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* What the pods of the agent and of the janitor share. */}}
+{{- define "dnsxdp.pod" -}}
+hostNetwork: true
+# The node's own resolver: nothing here may wait for the cluster's DNS.
+dnsPolicy: Default
+enableServiceLinks: false
+{{- with pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+{{- range $field, $value := . }}
+{{- if $value }}
+{{ dict $field $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+volumes:
+  - name: bpffs
+    hostPath: {path: /sys/fs/bpf, type: Directory}
+{{- end }}
+
+{{/* What their containers share. */}}
+{{- define "dnsxdp.container" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - {name: bpffs, mountPath: /sys/fs/bpf}
+securityContext:
+  readOnlyRootFilesystem: true
+  {{- if .Values.privileged }}
+  privileged: true
+  {{- else }}
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop: [ALL]
+    add: [BPF, NET_ADMIN, PERFMON]
+  seccompProfile: {type: RuntimeDefault}
+  # The runtimes' default AppArmor and SELinux rules forbid writing to /sys/fs/bpf.
+  appArmorProfile: {type: Unconfined}
+  seLinuxOptions: {type: spc_t}
+  {{- end }}
+{{- end }}
+
+{{/* Variables instead of flags, so that commands run by `kubectl exec` have the same settings. */}}
+{{- define "dnsxdp.env" -}}
+{{- $env := dict
+  "DNSXDP_ALLOW_FROM" (join "," .Values.allowFrom)
+  "DNSXDP_ALWAYS_PASS" (join "," .Values.alwaysPass)
+  "DNSXDP_ANSWER" .Values.answer
+  "DNSXDP_CLIENTS" .Values.clients
+  "DNSXDP_DNS_ADDRESS" (join "," .Values.dnsAddresses)
+  "DNSXDP_DNS_SERVICE" .Values.dnsService
+  "DNSXDP_DRY_RUN" (ternary "true" "" .Values.dryRun)
+  "DNSXDP_LISTEN" (printf "%s:%d" .Values.listen.address (int .Values.listen.port))
+  "DNSXDP_LOG_FORMAT" .Values.logFormat
+  "DNSXDP_LOG_LEVEL" .Values.logLevel
+  "DNSXDP_POD_HOOK" .Values.podHook
+}}
+{{- if .Values.uplinks }}
+{{- $_ := set $env "DNSXDP_INTERFACE" (join "," .Values.uplinks) }}
+{{- $_ := set $env "DNSXDP_KEEP_ATTACHED" "true" }}
+{{- $_ := set $env "DNSXDP_POD_INTERFACES" "*" }}
+{{- end }}
+{{- range $name, $value := .Values.env }}
+{{- /* Helm reads numbers as floats, and would print a million as 1e+06. */}}
+{{- $_ := set $env $name (ternary $value (toJson $value) (kindIs "string" $value)) }}
+{{- end -}}
+- name: DNSXDP_NODE_NAME
+  valueFrom:
+    fieldRef: {fieldPath: spec.nodeName}
+{{- range $name, $value := $env }}
+{{- if $value }}
+- {name: {{ $name }}, value: {{ quote $value }}}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,45 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: dnsxdp
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "dnsxdp.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "dnsxdp.selector" "agent" | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- include "dnsxdp.selector" "agent" | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: dnsxdp
+      {{- include "dnsxdp.pod" . | nindent 6 }}
+      containers:
+        - name: dnsxdp
+          args: [run]
+          {{- include "dnsxdp.container" . | nindent 10 }}
+          env:
+            {{- include "dnsxdp.env" . | nindent 12 }}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.listen.port }}}
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}

@@ -1,0 +1,69 @@
+# No image is published. Build one with `cargo xtask dist`, then push it and name it here,
+# or load it on each node under this name.
+image:
+  repository: localhost/dnsxdp
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# What the kernel answers: pod-a, headless or cluster.
+answer: pod-a
+# Names, with all under them, that always go to the cluster's DNS.
+alwaysPass: []
+# all, or opt-in: only pods or namespaces labelled dnsxdp/enabled=true.
+clients: all
+# Count what would be answered, but pass everything.
+dryRun: false
+
+# The hook on pods' veths: tc, or xdp, which costs pods some TCP throughput.
+podHook: tc
+# Interfaces that get native XDP, for clients off the node. `auto` is the default route's.
+# Some drivers reset the link on attach and detach, so the hook stays across upgrades.
+uplinks: []
+# Sources answered on uplinks. Default: private and shared address space.
+allowFrom: []
+
+# The cluster's DNS Service, as NAMESPACE/NAME.
+dnsService: kube-system/kube-dns
+# Destinations to answer for. Default: that Service's cluster IPs and endpoints.
+dnsAddresses: []
+
+# Any other flag, as its variable. For example, DNSXDP_MAX_STALE: 1m
+env: {}
+
+logFormat: json
+logLevel: info
+# Health checks and metrics, on the node's own network. Use "[::]" where Prometheus scrapes over IPv6.
+listen:
+  address: 0.0.0.0
+  port: 9853
+
+# false: only the capabilities BPF, NET_ADMIN and PERFMON.
+privileged: true
+# The kernel's maps count toward the memory limit.
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 512Mi}
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+tolerations:
+  - operator: Exists
+podAnnotations: {}
+# The cluster's DNS takes the queries of these nodes while their agents restart.
+maxUnavailable: 10%
+
+# These two need the Prometheus Operator.
+podMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# Gives the agents a share of the API server of their own, so that they can't crowd others.
+flowSchema:
+  enabled: false
+  shares: 10

@@ -1,0 +1,46 @@
+//! The images that the node starts with, made of this machine's programs.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use dnsxdp_toolbox::image::{Arch, Image, write_archive};
+
+use super::Libc;
+use crate::{CommandExt, tools};
+
+/// Busybox, `lookup-glibc` and `lookup-musl`. It sleeps, so it is the pods' sandbox too.
+pub const TOOLS_IMAGE: &str = "localhost/tools:bed";
+
+pub(super) fn write(dir: &Path) -> Result<()> {
+    let images = dir.join("images");
+    fs::create_dir(&images)?;
+    let coredns = Image::new(Arch::HOST, &["coredns"])?;
+    coredns.add_program(&tools::find("coredns")?, "coredns")?;
+    for (name, image) in [("coredns", coredns), ("tools", tools_image(dir)?)] {
+        let repository = format!("localhost/{name}");
+        write_archive(&repository, "bed", &[image], &images.join(name))?;
+    }
+    Ok(())
+}
+
+fn tools_image(dir: &Path) -> Result<Image> {
+    let image = Image::new(Arch::HOST, &["sleep", "infinity"])?;
+    image.add_program(&tools::find("busybox")?, "busybox")?;
+    for applet in ["cat", "httpd", "ls", "nslookup", "sh", "sleep", "wget"] {
+        image.add_alias("busybox", applet)?;
+    }
+    let source = dir.join("lookup.c");
+    fs::write(&source, include_str!("lookup.c"))?;
+    for (libc, compiler, flags) in [
+        (Libc::Glibc, "cc", &["-O"][..]),
+        (Libc::Musl, "musl-gcc", &["-O", "-static"]),
+    ] {
+        let program = dir.join(libc.program());
+        let mut compile = tools::command(compiler)?;
+        compile.args(flags).arg("-o").args([&program, &source]);
+        compile.run()?;
+        image.add_program(&program, libc.program())?;
+    }
+    Ok(image)
+}

@@ -1,0 +1,54 @@
+// Calls getaddrinfo as an application does. It is C, to be built against both glibc and musl.
+//
+//   lookup NAME          prints each address
+//   lookup NAME COUNT    prints the nanoseconds that each of COUNT lookups took
+
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+static struct addrinfo *resolve(const char *name) {
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
+    int error = getaddrinfo(name, NULL, &hints, &found);
+    if (error) {
+        fprintf(stderr, "%s: %s\n", name, gai_strerror(error));
+        exit(1);
+    }
+    return found;
+}
+
+static long long now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+int main(int argc, char **argv) {
+    if (argc == 2) {
+        for (struct addrinfo *it = resolve(argv[1]); it; it = it->ai_next) {
+            char text[64];
+            if (getnameinfo(it->ai_addr, it->ai_addrlen, text, sizeof text, NULL, 0, NI_NUMERICHOST))
+                return 1;
+            puts(text);
+        }
+        return 0;
+    }
+    if (argc != 3 || atoi(argv[2]) < 1) {
+        fputs("usage: lookup NAME [COUNT]\n", stderr);
+        return 2;
+    }
+    // Printed afterwards, so that carrying the output doesn't compete with the lookups.
+    int count = atoi(argv[2]);
+    long long *times = calloc(count, sizeof *times);
+    if (!times)
+        return 1;
+    for (int i = 0; i < count; i++) {
+        long long start = now();
+        freeaddrinfo(resolve(argv[1]));
+        times[i] = now() - start;
+    }
+    for (int i = 0; i < count; i++)
+        printf("%lld\n", times[i]);
+    return 0;
+}

@@ -1,0 +1,112 @@
+//! A running pod, from inside and from its node.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::Cluster;
+use crate::{CommandExt, DNS_V4, Netns, Resolver};
+
+/// The C library whose resolver does a lookup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Libc {
+    Glibc,
+    Musl,
+}
+
+impl Libc {
+    pub const ALL: [Self; 2] = [Self::Glibc, Self::Musl];
+
+    pub(super) fn program(self) -> &'static str {
+        match self {
+            Self::Glibc => "lookup-glibc",
+            Self::Musl => "lookup-musl",
+        }
+    }
+}
+
+/// A ready pod in the `default` namespace that runs [`TOOLS_IMAGE`](super::TOOLS_IMAGE).
+pub struct Pod<'a> {
+    cluster: &'a Cluster,
+    pub name: String,
+    pub address: Ipv4Addr,
+    pub netns: Netns,
+    /// The name of the node's end of its veth.
+    pub veth: String,
+}
+
+impl<'a> Pod<'a> {
+    pub(super) fn find(cluster: &'a Cluster, name: &str) -> Result<Self> {
+        let path = format!("/api/v1/namespaces/default/pods/{name}");
+        let pod = cluster.plane.api.get(&path)?;
+        ensure!(is_ready(&pod), "{}", pod["status"]);
+        let address = pod["status"]["podIP"].as_str().context("no address")?;
+        for file in fs::read_dir(cluster.path("run/netns"))? {
+            let netns = Netns::open(&file?.path())?;
+            let link = &json(&netns, "address show eth0")?[0];
+            if !elements(&link["addr_info"]).any(|info| info["local"] == address) {
+                continue;
+            }
+            let links = json(&cluster.netns, "link show")?;
+            let veth = elements(&links).find(|it| it["ifindex"] == link["link_index"]);
+            let veth = veth.and_then(|veth| veth["ifname"].as_str());
+            return Ok(Self {
+                cluster,
+                name: name.into(),
+                address: address.parse()?,
+                netns,
+                veth: veth.context("its veth has no end on the node")?.into(),
+            });
+        }
+        anyhow::bail!("no network namespace has {address}")
+    }
+
+    /// Runs a command line through `kubectl exec`. Words are split at spaces, with no quoting.
+    pub fn exec(&self, line: &str) -> Result<String> {
+        let line = format!("exec {} -- {line}", self.name);
+        self.cluster.plane.kubectl(&line)
+    }
+
+    /// What `getaddrinfo` returns in the pod, sorted.
+    pub fn lookup(&self, libc: Libc, name: &str) -> Result<Vec<IpAddr>> {
+        let printed = self.exec(&format!("{} {name}", libc.program()))?;
+        let addresses = printed.lines().map(str::parse);
+        let mut addresses = addresses.collect::<Result<Vec<IpAddr>, _>>()?;
+        addresses.sort_unstable();
+        Ok(addresses)
+    }
+
+    /// How long each of `count` calls of `getaddrinfo` took. One that fails is an error.
+    pub fn time_lookups(&self, libc: Libc, name: &str, count: u32) -> Result<Vec<Duration>> {
+        let printed = self.exec(&format!("{} {name} {count}", libc.program()))?;
+        let times = printed.lines().map(str::parse);
+        times
+            .map(|nanos| Ok(Duration::from_nanos(nanos?)))
+            .collect()
+    }
+
+    /// Asks the cluster's DNS address from the pod's network.
+    pub fn dns(&self) -> Resolver {
+        Resolver::new(&self.netns, DNS_V4)
+    }
+}
+
+pub(super) fn is_ready(pod: &Value) -> bool {
+    let mut conditions = elements(&pod["status"]["conditions"]);
+    pod["metadata"]["deletionTimestamp"].is_null()
+        && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
+fn elements(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+fn json(netns: &Netns, line: &str) -> Result<Value> {
+    let mut ip = netns.command("ip")?;
+    Ok(serde_json::from_str(
+        &ip.arg("-json").args(line.split(' ')).run()?,
+    )?)
+}
