@@ -1,0 +1,110 @@
+//! Builds one of this crate's binaries for the kernel. Build scripts include it by its path.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, exit};
+use std::{env, fs};
+
+const TARGET: &str = "bpfel-unknown-none";
+const FLAGS: [&str; 5] = [
+    // It only selects aya's bindings, of which the programs use none that differ.
+    "--cfg=bpf_target_arch=\"x86_64\"",
+    "-Cdebuginfo=2",
+    "-Clink-arg=--btf",
+    "-Ctarget-cpu=v3",
+    // Else each word of a packet is read byte by byte.
+    "-Clink-arg=--cpu-features=+allows-misaligned-mem-access",
+];
+
+/// Leaves the object in `OUT_DIR`, under the binary's name.
+pub fn build(binary: &str) {
+    let path = |name| PathBuf::from(env::var_os(name).expect("cargo sets it"));
+    let (out, source) = (
+        path("OUT_DIR"),
+        path("CARGO_MANIFEST_DIR").join("../dnsxdp-ebpf"),
+    );
+    for watched in ["src", "Cargo.toml"] {
+        println!("cargo::rerun-if-changed={}", source.join(watched).display());
+    }
+    let search_path = search_path();
+    require_toolchain(&search_path);
+
+    // Beside the profiles' folders, so that checks and builds of every profile share it.
+    let profiles = out.ancestors().nth(4).unwrap_or(&out);
+    let tagged = profiles
+        .ancestors()
+        .take(2)
+        .filter(|dir| dir.join(".rustc_info.json").exists());
+    let target_dir = tagged.last().unwrap_or(profiles).join("bpf");
+
+    let status = Command::new(path("CARGO"))
+        .current_dir(&source)
+        .args([
+            "build",
+            "--bin",
+            binary,
+            "--features=programs",
+            "--profile=ebpf",
+        ])
+        .args(["--target", TARGET, "-Zbuild-std=core", "--target-dir"])
+        .arg(&target_dir)
+        .env("PATH", search_path)
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f"))
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()
+        .expect("cargo runs");
+    if !status.success() {
+        fail(
+            "the eBPF programs did not build; if a tool is missing, `cargo xtask setup` installs it",
+        );
+    }
+    let built = target_dir.join(TARGET).join("ebpf").join(binary);
+    let mut object = fs::read(built).expect("cargo wrote the object");
+    mark_characters(&mut object);
+    fs::write(out.join(binary), object).expect("OUT_DIR is writable");
+}
+
+/// `PATH`, and the folder where `cargo install` puts bpf-linker.
+fn search_path() -> OsString {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let installed = env::var_os("CARGO_HOME").map(|home| Path::new(&home).join("bin"));
+    env::join_paths(env::split_paths(&path).chain(installed)).unwrap_or(path)
+}
+
+fn require_toolchain(search_path: &OsString) {
+    if !env::split_paths(search_path).any(|dir| dir.join("bpf-linker").is_file()) {
+        fail("bpf-linker is missing; run `cargo xtask setup` in a checkout to install it");
+    }
+    let rustc = env::var_os("RUSTC").expect("cargo sets it");
+    let sysroot = Command::new(rustc).arg("--print=sysroot").output();
+    let sysroot = String::from_utf8(sysroot.expect("rustc runs").stdout).unwrap_or_default();
+    if !Path::new(sysroot.trim())
+        .join("lib/rustlib/src/rust/library")
+        .exists()
+    {
+        fail("rust-src is missing; run `cargo xtask setup` in a checkout to install it");
+    }
+}
+
+/// bpftool prints an array as text only if BTF marks its integer as a character, which rustc never
+/// does. Only names are made of `i8`.
+fn mark_characters(object: &mut [u8]) {
+    // The kind (integer), the size (1), and the bits (8) with their encoding (signed).
+    const I8: [u8; 12] = [0, 0, 0, 1, 1, 0, 0, 0, 8, 0, 0, 1];
+    const CHARACTER: u8 = 2;
+    let mut found = object
+        .windows(I8.len())
+        .enumerate()
+        .filter(|(_, bytes)| *bytes == I8);
+    match (found.next(), found.next()) {
+        (Some((at, _)), None) => object[at + I8.len() - 1] = CHARACTER,
+        (None, _) => {}
+        (Some(_), Some(_)) => fail("the eBPF object seems to describe `i8` twice"),
+    }
+}
+
+fn fail(message: &str) -> ! {
+    println!("cargo::error={message}");
+    exit(0)
+}

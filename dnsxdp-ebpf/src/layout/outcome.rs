@@ -1,0 +1,90 @@
+//! What became of a query.
+
+use bytemuck::{Pod, Zeroable};
+
+macro_rules! outcomes {
+    ($($(#[$doc:meta])* $variant:ident $field:ident $fate:literal $reason:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u64)]
+        pub enum Outcome {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Outcome {
+            /// In the order of their numbers.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The values of the metric's `outcome` and `reason` labels.
+            pub const fn labels(self) -> (&'static str, &'static str) {
+                match self {
+                    $(Self::$variant => ($fate, $reason),)*
+                }
+            }
+        }
+
+        /// One CPU's count of each outcome.
+        #[derive(Clone, Copy, Pod, Zeroable)]
+        #[repr(C)]
+        pub struct Counters {
+            $($field: u64,)*
+        }
+    };
+}
+
+outcomes! {
+    Records answered_records "answered" "records",
+    NoData answered_nodata "answered" "nodata",
+    NxDomain answered_nxdomain "answered" "nxdomain",
+    /// The reply could not be finished after the query was changed.
+    Fault dropped_fault "dropped" "fault",
+    /// The destination is no DNS address.
+    OtherAddress passed_other_address "passed" "other_address",
+    /// The client behind this interface gets no answers.
+    Interface passed_interface "passed" "interface",
+    /// The source is not unicast, or not allowed on an uplink.
+    Source passed_source "passed" "source",
+    Lease passed_lease "passed" "lease",
+    Malformed passed_malformed "passed" "malformed",
+    /// Legal perhaps, but not a plain query.
+    Unsupported passed_unsupported "passed" "unsupported",
+    /// The type is not answered at this level.
+    Type passed_type "passed" "type",
+    OtherZone passed_other_zone "passed" "other_zone",
+    NoRecord passed_no_record "passed" "no_record",
+    TooLarge passed_too_large "passed" "too_large",
+    /// The record changed while it was read.
+    Torn passed_torn "passed" "torn",
+    /// The packet's buffer can't grow to hold the reply.
+    NoRoom passed_no_room "passed" "no_room",
+    /// It would have been answered.
+    DryRun passed_dry_run "passed" "dry_run",
+}
+
+impl Outcome {
+    #[inline(always)]
+    pub const fn is_answer(self) -> bool {
+        matches!(self, Self::Records | Self::NoData | Self::NxDomain)
+    }
+}
+
+impl Counters {
+    #[inline(always)]
+    pub fn of(&mut self, outcome: Outcome) -> &mut u64 {
+        let counts: &mut [u64; Outcome::ALL.len()] = bytemuck::must_cast_mut(self);
+        &mut counts[outcome as usize]
+    }
+}
+
+/// One query, for `dnsxdp top`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    /// IPv4 addresses are mapped into IPv6.
+    pub source: [u8; 16],
+    pub outcome: u32,
+    pub interface: u32,
+    /// How much of `question` is filled.
+    pub len: u64,
+    /// What follows the DNS header, unchecked.
+    pub question: [u8; 264],
+}

@@ -1,0 +1,149 @@
+//! What the agent tells the responder besides records. It writes whole words through a memory
+//! mapping, so none is ever seen half changed.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::hash::padded_word;
+
+pub const MAX_NETWORKS: usize = 64;
+pub const SUFFIX_WORDS: usize = 16;
+pub const INTERFACE_SLOTS: usize = 4096;
+pub const INTERFACE_PROBES: usize = 8;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    /// Nothing is answered from this time on, in jiffies.
+    pub lease: u64,
+    /// Queries are sampled before this time, in jiffies.
+    pub sample_until: u64,
+    pub flags: u64,
+    pub seed: u64,
+    pub ttl: u64,
+    pub serial: u64,
+    /// One less than the number of the front table's chunks.
+    pub chunk_mask: u64,
+    /// The first DNS address of each family, which saves most queries a lookup in `dns_addresses`.
+    pub first_ipv4: DnsAddress,
+    pub first_ipv6: DnsAddress,
+    pub domain: Suffix,
+    pub arpa: Suffix,
+    pub allow_ipv4: Networks,
+    pub allow_ipv6: Networks,
+    /// What to add to the ticks of the monotonic clock to get jiffies. Only for `dnsxdp`'s commands.
+    pub clock_offset: u64,
+    /// An open-addressed table of [`Interface`] words.
+    pub interfaces: [u64; INTERFACE_SLOTS],
+}
+
+/// The bits of [`Settings::flags`].
+pub mod flag {
+    /// Answer types other than A, and NODATA.
+    pub const ALL_TYPES: u64 = 1;
+    /// `services` is complete, and names outside it may be denied.
+    pub const DENY: u64 = 2;
+    /// `services` also holds stems of fewer than three labels, or outside `svc`.
+    pub const SPARE_SUFFIXES: u64 = 4;
+    pub const DRY_RUN: u64 = 8;
+}
+
+/// An IPv6 address, or an IPv4 one mapped into IPv6, as two little-endian words.
+pub type Address = [u64; 2];
+
+#[inline(always)]
+pub const fn mapped(ipv4: [u8; 4]) -> Address {
+    [0, (u32::from_le_bytes(ipv4) as u64) << 32 | 0xffff_0000]
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct DnsAddress {
+    /// The [`Role`]s on which it is served.
+    pub roles: u64,
+    /// Written once, before any role.
+    pub address: Address,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Networks {
+    pub count: u64,
+    pub list: [Network; MAX_NETWORKS],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Network {
+    pub base: Address,
+    pub mask: Address,
+}
+
+/// How names end, in wire form, padded at the front to whole words.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Suffix {
+    pub len: u64,
+    /// Takes the padding off the first word.
+    pub first_mask: u64,
+    pub words: [u64; SUFFIX_WORDS],
+}
+
+impl Suffix {
+    /// `wire` is in lower case and ends in the root's zero. Gives nothing if it is too long.
+    pub fn new(wire: &[u8]) -> Option<Self> {
+        let padding = wire.len().wrapping_neg() % 8;
+        let mut bytes = [0; SUFFIX_WORDS * 8];
+        bytes
+            .get_mut(padding..padding + wire.len())?
+            .copy_from_slice(wire);
+        Some(Self {
+            len: wire.len() as u64,
+            first_mask: u64::MAX << (padding * 8),
+            words: core::array::from_fn(|index| padded_word(&bytes[index * 8..][..8])),
+        })
+    }
+}
+
+/// What lies behind an interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
+pub enum Role {
+    /// A veth whose peer is in another network namespace.
+    Pod = 1,
+    Uplink = 2,
+}
+
+/// An interface whose clients are answered: its index, MTU and role in one word.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Interface(pub u64);
+
+impl Interface {
+    pub const NONE: Self = Self(0);
+
+    pub const fn new(index: u32, role: Role, mtu: u16) -> Self {
+        Self(index as u64 | (mtu as u64) << 32 | (role as u64) << 48)
+    }
+
+    /// Where an index may lie. Indexes come in runs, so they are scattered.
+    #[inline(always)]
+    pub const fn slot(index: u32, probe: usize) -> usize {
+        ((index.wrapping_mul(0x9e37_79b1) >> 20) as usize + probe) % INTERFACE_SLOTS
+    }
+
+    #[inline(always)]
+    pub const fn index(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline(always)]
+    pub const fn mtu(self) -> usize {
+        (self.0 >> 32 & 0xffff) as usize
+    }
+
+    /// Whether its role is among `roles`.
+    #[inline(always)]
+    pub const fn plays(self, roles: u64) -> bool {
+        self.0 >> 48 & roles != 0
+    }
+}

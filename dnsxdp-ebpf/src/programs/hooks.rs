@@ -1,0 +1,164 @@
+//! The helpers of each hook, behind the responder's one interface.
+
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::{__sk_buff, BPF_F_MARK_MANGLED_0, BPF_F_PSEUDO_HDR};
+use aya_ebpf::helpers::{
+    bpf_redirect, bpf_redirect_peer, bpf_skb_change_tail, bpf_skb_load_bytes, bpf_xdp_adjust_tail,
+    bpf_xdp_load_bytes,
+};
+use aya_ebpf::programs::{TcContext, XdpContext};
+use dnsxdp_ebpf::checksum::Sum;
+use dnsxdp_ebpf::layout::{Interface, MAX_REPLY, Role};
+use dnsxdp_ebpf::raw::Frame;
+use dnsxdp_ebpf::responder::{Hook, Transport};
+
+const PACKET_HOST: u32 = 0;
+
+pub trait CopyOut: EbpfContext {
+    /// Fills `to` from the packet.
+    fn copy_out(&self, offset: usize, to: &mut [u8]) -> bool;
+}
+
+/// Loads a field of the context afresh: helpers change it, and the verifier allows no other shape.
+macro_rules! field {
+    ($context:expr, $name:ident) => {
+        // SAFETY: the kernel passes a valid context.
+        unsafe { (&raw const (*$context).$name).read_volatile() }
+    };
+}
+
+pub struct Xdp(pub XdpContext);
+
+impl Hook for Xdp {
+    #[inline(always)]
+    fn frame(&mut self) -> Frame<'_> {
+        let (start, end) = (field!(self.0.ctx, data), field!(self.0.ctx, data_end));
+        // SAFETY: the packet is this program's, and can't move while `self` is borrowed.
+        unsafe { Frame::new(start as usize, end as usize) }
+    }
+
+    #[inline(always)]
+    fn interface(&self) -> u32 {
+        field!(self.0.ctx, ingress_ifindex)
+    }
+
+    /// A query that goes on in a second buffer looks cut short, and passes.
+    #[inline(always)]
+    fn gather(&mut self, _: Transport) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn resize(&mut self, from: usize, to: usize) -> bool {
+        let by = to.wrapping_sub(from).cast_signed() as i32;
+        // SAFETY: the context is valid, and no frame is borrowed.
+        unsafe { bpf_xdp_adjust_tail(self.0.ctx, by) == 0 }
+    }
+
+    #[inline(always)]
+    fn set_checksum(&mut self, offset: usize, datagram: Sum, pseudo_header: Sum) -> Option<()> {
+        *self.frame().at(offset).take()? = (datagram + pseudo_header).field();
+        Some(())
+    }
+}
+
+impl EbpfContext for Xdp {
+    fn as_ptr(&self) -> *mut c_void {
+        self.0.as_ptr()
+    }
+}
+
+impl CopyOut for Xdp {
+    #[inline(always)]
+    fn copy_out(&self, offset: usize, to: &mut [u8]) -> bool {
+        let (place, len) = (to.as_mut_ptr().cast(), to.len() as u32);
+        // SAFETY: the context is valid, and the helper writes only within `to`.
+        unsafe { bpf_xdp_load_bytes(self.0.ctx, offset as u32, place, len) == 0 }
+    }
+}
+
+pub struct Tc(pub TcContext);
+
+impl Tc {
+    #[inline(always)]
+    fn skb(&self) -> *mut __sk_buff {
+        self.0.skb.skb
+    }
+
+    /// Returns the verdict that sends the packet back where it came from.
+    #[inline(always)]
+    pub fn send_back(&self, interface: Interface) -> i32 {
+        if !interface.plays(Role::Pod as u64) {
+            // SAFETY: it has no preconditions.
+            return unsafe { bpf_redirect(self.interface(), 0) } as i32;
+        }
+        // On a bridge, the query was for another host. This can't fail for these types.
+        if field!(self.skb(), pkt_type) != PACKET_HOST {
+            let _ = self.0.change_type(PACKET_HOST);
+        }
+        // Straight into the pod: a stateful program on the way there never saw the query.
+        // SAFETY: it has no preconditions.
+        (unsafe { bpf_redirect_peer(self.interface(), 0) }) as i32
+    }
+}
+
+impl Hook for Tc {
+    #[inline(always)]
+    fn frame(&mut self) -> Frame<'_> {
+        let (start, end) = (field!(self.skb(), data), field!(self.skb(), data_end));
+        // SAFETY: the packet is this program's, and can't move while `self` is borrowed.
+        unsafe { Frame::new(start as usize, end as usize) }
+    }
+
+    #[inline(always)]
+    fn interface(&self) -> u32 {
+        field!(self.skb(), ifindex)
+    }
+
+    #[inline(always)]
+    fn gather(&mut self, transport: Transport) -> bool {
+        // The stack has moved the outer tag aside.
+        let two_tags = transport.is_tagged() && field!(self.skb(), vlan_present) != 0;
+        let len = field!(self.skb(), len);
+        if two_tags || field!(self.skb(), gso_size) != 0 || len as usize > MAX_REPLY {
+            return false;
+        }
+        self.frame().size() == len as usize || self.0.pull_data(len).is_ok()
+    }
+
+    #[inline(always)]
+    fn resize(&mut self, _: usize, to: usize) -> bool {
+        // SAFETY: the context is valid, and no frame is borrowed.
+        unsafe { bpf_skb_change_tail(self.skb(), to as u32, 0) == 0 }
+    }
+
+    /// The field must hold only the pseudo-header's sum if the query left its checksum to a NIC.
+    /// The helper knows whether it did, and then ignores the first part.
+    #[inline(always)]
+    fn set_checksum(&mut self, offset: usize, datagram: Sum, pseudo_header: Sum) -> Option<()> {
+        let add = |sum: Sum, flags: u32| {
+            let flags = u64::from(flags | BPF_F_MARK_MANGLED_0);
+            self.0
+                .l4_csum_replace(offset, 0, sum.folded().into(), flags)
+        };
+        add(datagram, 0).ok()?;
+        add(pseudo_header, BPF_F_PSEUDO_HDR).ok()
+    }
+}
+
+impl EbpfContext for Tc {
+    fn as_ptr(&self) -> *mut c_void {
+        self.0.as_ptr()
+    }
+}
+
+impl CopyOut for Tc {
+    #[inline(always)]
+    fn copy_out(&self, offset: usize, to: &mut [u8]) -> bool {
+        let (place, len) = (to.as_mut_ptr().cast(), to.len() as u32);
+        // SAFETY: the context is valid, and the helper writes only within `to`.
+        unsafe { bpf_skb_load_bytes(self.skb().cast(), offset as u32, place, len) == 0 }
+    }
+}

@@ -1,0 +1,141 @@
+//! The programs that the agent loads: the responder behind an XDP and a tc entry point.
+#![no_std]
+#![no_main]
+#![allow(
+    clippy::inline_always,
+    clippy::cast_possible_truncation,
+    reason = "as in the library"
+)]
+
+mod hooks;
+mod maps;
+
+use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action};
+use aya_ebpf::helpers::bpf_jiffies64;
+use aya_ebpf::macros::{classifier, xdp};
+use aya_ebpf::programs::{TcContext, XdpContext};
+use aya_log_ebpf::error;
+use dnsxdp_ebpf::layout::{Outcome, Sample};
+use dnsxdp_ebpf::raw::{forget, fresh, opaque};
+use dnsxdp_ebpf::responder::{self, Hook, Scratch, locate};
+
+use crate::hooks::{CopyOut, Tc, Xdp};
+
+#[xdp(frags)]
+pub fn dnsxdp_xdp(context: XdpContext) -> u32 {
+    match serve(&mut Xdp(context)) {
+        Fate::Pass => xdp_action::XDP_PASS,
+        Fate::Reply(_) => xdp_action::XDP_TX,
+        Fate::Drop => xdp_action::XDP_DROP,
+    }
+}
+
+/// The kernel copies each shared buffer, as all of TCP's are, before it runs a tc program that might
+/// write to it. So this one only reads, and leaves DNS to the next.
+#[classifier]
+pub fn dnsxdp_tc(context: TcContext) -> i32 {
+    let mut hook = Tc(context);
+    if locate(hook.frame()).is_some() {
+        // SAFETY: nothing needs dropping. If the agent is gone the array is empty, and this returns.
+        unsafe { maps::tc_responder.tail_call(&hook.0, 0) };
+    }
+    TC_ACT_UNSPEC
+}
+
+#[classifier]
+pub fn dnsxdp_tc_dns(context: TcContext) -> i32 {
+    let mut hook = Tc(context);
+    match serve(&mut hook) {
+        Fate::Pass => TC_ACT_UNSPEC,
+        Fate::Reply(scratch) => hook.send_back(scratch.interface),
+        Fate::Drop => TC_ACT_SHOT,
+    }
+}
+
+/// Never attached. The agent runs it to read the clock that leases are measured on.
+#[xdp]
+pub fn dnsxdp_clock(context: XdpContext) -> u32 {
+    if let Some(bytes) = Xdp(context).frame().take() {
+        *bytes = now().to_le_bytes();
+    }
+    xdp_action::XDP_PASS
+}
+
+enum Fate<'a> {
+    Pass,
+    Reply(&'a Scratch),
+    Drop,
+}
+
+#[inline(always)]
+fn now() -> u64 {
+    // SAFETY: it has no preconditions.
+    unsafe { bpf_jiffies64() }
+}
+
+#[inline(always)]
+fn serve(hook: &mut (impl Hook + CopyOut)) -> Fate<'static> {
+    let Some(transport) = locate(hook.frame()) else {
+        return Fate::Pass;
+    };
+    let (Some(settings), Some(scratch)) = (maps::settings.get(0), maps::own_scratch()) else {
+        return Fate::Pass;
+    };
+    // Only a real-time kernel lets one packet's program interrupt another's.
+    if fresh(&scratch.busy) != 0 {
+        maps::count(Outcome::Torn);
+        return Fate::Pass;
+    }
+    scratch.busy = 1;
+    forget(scratch);
+
+    let outcome = responder::respond(hook, transport, &maps::Kernel, settings, scratch, now());
+    maps::count(outcome);
+    if now() < fresh(&settings.sample_until) {
+        sample(hook, scratch, outcome);
+    }
+    forget(scratch);
+    scratch.busy = 0;
+
+    if outcome.is_answer() {
+        Fate::Reply(scratch)
+    } else if outcome == Outcome::Fault {
+        error!(hook, "dropped a query whose reply could not be written");
+        Fate::Drop
+    } else {
+        Fate::Pass
+    }
+}
+
+#[inline(always)]
+fn sample(hook: &mut (impl Hook + CopyOut), scratch: &Scratch, outcome: Outcome) {
+    let Some(mut entry) = maps::samples.reserve(0) else {
+        return;
+    };
+    // SAFETY: the ring's memory is initialized, and any bytes are a `Sample`.
+    let sample: &mut Sample = unsafe { entry.assume_init_mut() };
+    sample.source = bytemuck::must_cast(scratch.source);
+    sample.outcome = outcome as u32;
+    sample.interface = hook.interface();
+    sample.len = 0;
+    let len = hook.frame().size().saturating_sub(scratch.name());
+    // In this shape older verifiers see that the length is neither zero nor too much.
+    let last = opaque(len.min(sample.question.len()).wrapping_sub(1));
+    if let Some(question) = sample.question.get_mut(..=last)
+        && hook.copy_out(scratch.name(), question)
+    {
+        sample.len = last as u64 + 1;
+    }
+    // The reader polls, so that a flood of queries causes no flood of wake-ups.
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

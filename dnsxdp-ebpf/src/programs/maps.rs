@@ -1,0 +1,101 @@
+//! The maps. The agent sets the sizes of those that are declared with one entry.
+#![allow(
+    non_upper_case_globals,
+    reason = "these are the names that bpftool shows"
+)]
+
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, ProgramArray, RingBuf};
+use aya_ebpf::macros::btf_map;
+use dnsxdp_ebpf::layout::{
+    Address, Answer, Chunk, Counters, LargeRecord, MAX_CHUNKS, Outcome, Pointer, Record, Sample,
+    Settings,
+};
+use dnsxdp_ebpf::responder::{Maps, Scratch};
+
+type Mapped<T> = Array<T, 1, { BPF_F_MMAPABLE as usize }>;
+type Table<K, V, const N: usize = 1> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
+
+#[btf_map]
+pub static settings: Mapped<Settings> = Array::new();
+#[btf_map]
+static dns_addresses: Table<Address, u64, 4096> = HashMap::new();
+#[btf_map]
+static front: ArrayOfMaps<Mapped<Chunk>, MAX_CHUNKS> = ArrayOfMaps::new();
+#[btf_map]
+static records: Table<u64, Record> = HashMap::new();
+#[btf_map]
+static large_records: Table<u64, LargeRecord> = HashMap::new();
+#[btf_map]
+static pointers: Table<u64, Pointer> = HashMap::new();
+#[btf_map]
+static answers: Table<u64, Answer> = HashMap::new();
+#[btf_map]
+static services: Table<u64, u8> = HashMap::new();
+#[btf_map]
+static scratch: PerCpuArray<Scratch, 1> = PerCpuArray::new();
+#[btf_map]
+static counters: PerCpuArray<Counters, 1> = PerCpuArray::new();
+#[btf_map]
+pub static samples: RingBuf<Sample, { 256 << 10 }> = RingBuf::new();
+#[btf_map]
+pub static tc_responder: ProgramArray<1> = ProgramArray::new();
+
+#[inline(always)]
+pub fn own_scratch() -> Option<&'static mut Scratch> {
+    // SAFETY: it is this CPU's, and its `busy` field keeps out a program that interrupts this one.
+    scratch.get_ptr_mut(0).map(|own| unsafe { &mut *own })
+}
+
+#[inline(always)]
+pub fn count(outcome: Outcome) {
+    if let Some(own) = counters.get_ptr_mut(0) {
+        // SAFETY: it is this CPU's.
+        *unsafe { &mut *own }.of(outcome) += 1;
+    }
+}
+
+pub struct Kernel;
+
+#[inline(always)]
+fn get<'a, K, V, const N: usize>(table: &'a Table<K, V, N>, key: &K) -> Option<&'a V> {
+    // SAFETY: the memory stays a `V`, though it may turn into another entry. Seals detect that.
+    unsafe { table.get(key) }
+}
+
+impl Maps for Kernel {
+    #[inline(always)]
+    fn dns_address(&self, address: &Address) -> u64 {
+        get(&dns_addresses, address).map_or(0, |roles| *roles)
+    }
+
+    #[inline(always)]
+    fn chunk(&self, index: u32) -> Option<&Chunk> {
+        front.get_value(index, &0)
+    }
+
+    #[inline(always)]
+    fn record(&self, key: &u64) -> Option<&Record> {
+        get(&records, key)
+    }
+
+    #[inline(always)]
+    fn large_record(&self, key: &u64) -> Option<&LargeRecord> {
+        get(&large_records, key)
+    }
+
+    #[inline(always)]
+    fn pointer(&self, key: &u64) -> Option<&Pointer> {
+        get(&pointers, key)
+    }
+
+    #[inline(always)]
+    fn answer(&self, key: &u64) -> Option<&Answer> {
+        get(&answers, key)
+    }
+
+    #[inline(always)]
+    fn has_service(&self, key: &u64) -> bool {
+        services.get_ptr(key).is_some()
+    }
+}

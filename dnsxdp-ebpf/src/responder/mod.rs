@@ -1,0 +1,114 @@
+//! Turns a query into its reply, or leaves it untouched: parse, admit, look up, reply.
+//!
+//! Each step leaves what it found in a [`Scratch`], and fails with the reason to pass.
+
+mod admit;
+mod deny;
+mod lookup;
+mod packet;
+mod question;
+mod reply;
+mod scratch;
+mod sections;
+mod stem;
+
+pub use packet::{Transport, locate};
+pub use scratch::Scratch;
+
+use crate::checksum::Sum;
+use crate::layout::{
+    Address, Answer, Chunk, LargeRecord, Outcome, Pointer, Record, Settings, flag,
+};
+use crate::raw::{Frame, forget, fresh};
+
+pub const TYPE_A: u16 = 1;
+pub const TYPE_SOA: u16 = 6;
+pub const TYPE_PTR: u16 = 12;
+pub const TYPE_AAAA: u16 = 28;
+pub const TYPE_SRV: u16 = 33;
+pub const DNS_HEADER: usize = 12;
+
+/// What differs between XDP and tc.
+pub trait Hook {
+    /// The bytes that can be reached directly.
+    fn frame(&mut self) -> Frame<'_>;
+
+    fn interface(&self) -> u32;
+
+    /// Makes the whole packet reachable, unless it is more than one plain frame.
+    fn gather(&mut self, transport: Transport) -> bool;
+
+    /// Moves the packet's end. On failure the packet is as it was.
+    fn resize(&mut self, from: usize, to: usize) -> bool;
+
+    /// Fills the UDP checksum at `offset`, which holds all ones.
+    fn set_checksum(&mut self, offset: usize, datagram: Sum, pseudo_header: Sum) -> Option<()>;
+}
+
+/// The maps that are looked into only when needed.
+pub trait Maps {
+    /// The roles on which an address is served.
+    fn dns_address(&self, address: &Address) -> u64;
+    fn chunk(&self, index: u32) -> Option<&Chunk>;
+    fn record(&self, key: &u64) -> Option<&Record>;
+    fn large_record(&self, key: &u64) -> Option<&LargeRecord>;
+    fn pointer(&self, key: &u64) -> Option<&Pointer>;
+    fn answer(&self, key: &u64) -> Option<&Answer>;
+    fn has_service(&self, key: &u64) -> bool;
+}
+
+type Step<T = ()> = Result<T, Outcome>;
+
+/// Handles a packet that [`locate`] took for DNS. It changes only if the outcome is an answer or a
+/// fault.
+#[inline(always)]
+pub fn respond(
+    hook: &mut impl Hook,
+    transport: Transport,
+    maps: &impl Maps,
+    settings: &Settings,
+    scratch: &mut Scratch,
+    now: u64,
+) -> Outcome {
+    match steps(hook, transport, maps, settings, scratch, now) {
+        Ok(outcome) | Err(outcome) => outcome,
+    }
+}
+
+#[inline(always)]
+fn steps(
+    hook: &mut impl Hook,
+    transport: Transport,
+    maps: &impl Maps,
+    settings: &Settings,
+    scratch: &mut Scratch,
+    now: u64,
+) -> Step<Outcome> {
+    scratch.start(transport);
+    require(hook.gather(transport), Outcome::Unsupported)?;
+    forget(scratch);
+    packet::read(hook.frame(), scratch)?;
+    forget(scratch);
+    require(now < fresh(&settings.lease), Outcome::Lease)?;
+    admit::admit(hook.interface(), maps, settings, scratch)?;
+    forget(scratch);
+
+    let mut frame = hook.frame();
+    question::read(&mut frame, scratch)?;
+    forget(scratch);
+    stem::read(&mut frame, settings, scratch)?;
+    forget(scratch);
+    packet::verify(scratch)?;
+    lookup::look_up(&mut frame, maps, settings, scratch)?;
+    forget(scratch);
+
+    reply::check_size(scratch)?;
+    require(fresh(&settings.flags) & flag::DRY_RUN == 0, Outcome::DryRun)?;
+    reply::grow(hook, scratch)?;
+    reply::write(hook, scratch).ok_or(Outcome::Fault)
+}
+
+#[inline(always)]
+fn require(condition: bool, otherwise: Outcome) -> Step {
+    if condition { Ok(()) } else { Err(otherwise) }
+}

@@ -1,0 +1,136 @@
+//! Turns the query into the reply, in place.
+
+use bytemuck::Pod;
+use network_types::eth::EthHdr;
+use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
+use network_types::udp::UdpHdr;
+
+use super::packet::{UDP, pseudo_header};
+use super::question::{COPIED_FLAGS, leftover, split_header};
+use super::sections::NAME_ERROR;
+use super::{DNS_HEADER, Hook, Scratch, Step, require};
+use crate::checksum::Sum;
+use crate::layout::Outcome::{self, NoRoom, TooLarge};
+use crate::raw::{Frame, Unaligned, forget, load, opaque};
+
+const HOP_LIMIT: u8 = 64;
+
+#[inline(always)]
+pub(super) fn check_size(scratch: &Scratch) -> Step {
+    let udp_len = scratch.udp_len + scratch.body_len;
+    require(udp_len - UdpHdr::LEN <= scratch.limit, TooLarge)?;
+    require(
+        scratch.udp - scratch.ip + udp_len <= scratch.interface.mtu(),
+        TooLarge,
+    )
+}
+
+/// Makes room. This is the last step that may pass.
+#[inline(always)]
+pub(super) fn grow(hook: &mut impl Hook, scratch: &Scratch) -> Step {
+    let len = scratch.udp + scratch.udp_len + scratch.body_len;
+    require(hook.resize(scratch.frame_len, len), NoRoom)?;
+    let reachable = hook.frame().size();
+    if reachable != len {
+        // The packet has several buffers, and it was the last that changed.
+        hook.resize(len, scratch.frame_len);
+        return Err(NoRoom);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+pub(super) fn write(hook: &mut impl Hook, scratch: &mut Scratch) -> Option<Outcome> {
+    let mut frame = hook.frame();
+    forget(scratch);
+    scratch.body_sum = copy(
+        &mut frame,
+        scratch.question_end(),
+        &scratch.body,
+        scratch.body_len,
+    )?;
+    forget(scratch);
+    if scratch.opt_len != 0 {
+        let at = scratch.question_end() + scratch.body_len;
+        copy(&mut frame, at, &scratch.opt, scratch.opt_len)?;
+        scratch.body_sum += scratch.opt_sum.moved(scratch.body_len);
+        scratch.additional += 1;
+    }
+    forget(scratch);
+
+    let udp_len = scratch.udp_len + scratch.body_len;
+    let ethernet = frame.peek::<Unaligned<EthHdr>>()?;
+    core::mem::swap(&mut ethernet.0.src_addr, &mut ethernet.0.dst_addr);
+    write_ip(frame.at(scratch.ip), udp_len, scratch)?;
+    let datagram = write_udp_and_dns(frame.at(scratch.udp), udp_len, scratch)?
+        + scratch.question_sum
+        + scratch.body_sum.moved(scratch.name_len);
+    hook.set_checksum(scratch.udp + 6, datagram, pseudo_header(scratch, udp_len))?;
+
+    let [_, code, .., authority] = scratch.verdict.to_le_bytes();
+    Some(match (authority, code) {
+        (0, _) => Outcome::Records,
+        (_, NAME_ERROR) => Outcome::NxDomain,
+        _ => Outcome::NoData,
+    })
+}
+
+/// Copies at least eight bytes into the frame, and sums them.
+#[inline(always)]
+fn copy<T: Pod>(frame: &mut Frame, to: usize, from: &T, len: usize) -> Option<Sum> {
+    let last: u64 = load(from, len.wrapping_sub(8))?;
+    *frame.at(to + len - 8).take()? = last.to_le_bytes();
+    let mut sum = Sum::of(leftover(last, len));
+
+    let words: &[[u8; 8]] = bytemuck::bytes_of(from).as_chunks().0;
+    let mut frame = frame.at(to);
+    for (index, word) in words.iter().enumerate() {
+        if opaque(index * 8 + 8) > len {
+            break;
+        }
+        let word = u64::from_le_bytes(*word);
+        *frame.take()? = word.to_le_bytes();
+        sum += Sum::of(word);
+    }
+    Some(sum)
+}
+
+#[inline(always)]
+fn write_ip(mut frame: Frame, udp_len: usize, scratch: &Scratch) -> Option<()> {
+    if scratch.is_ipv4() {
+        // No id is needed for a packet that may not be fragmented.
+        let len = u64::from(((Ipv4Hdr::LEN + udp_len) as u16).to_be());
+        let first = u64::from_le_bytes([0x45, 0, 0, 0, 0, 0, 0x40, 0]) | len << 16;
+        let second = u64::from(u16::from_le_bytes([HOP_LIMIT, UDP]));
+        let sum = Sum::of(first) + Sum::of(second) + scratch.address_sum;
+        *frame.peek()? = first.to_le_bytes();
+        let header = frame.peek::<Ipv4Hdr>()?;
+        header.ttl = HOP_LIMIT;
+        header.check = (!sum.folded()).to_le_bytes();
+        core::mem::swap(&mut header.src_addr, &mut header.dst_addr);
+    } else {
+        let header = frame.peek::<Ipv6Hdr>()?;
+        header.vcf = [0x60, 0, 0, 0];
+        header.payload_len = (udp_len as u16).to_be_bytes();
+        header.hop_limit = HOP_LIMIT;
+        core::mem::swap(&mut header.src_addr, &mut header.dst_addr);
+    }
+    Some(())
+}
+
+/// Returns the sum of both headers.
+#[inline(always)]
+fn write_udp_and_dns(mut frame: Frame, udp_len: usize, scratch: &Scratch) -> Option<Sum> {
+    let udp = frame.take::<UdpHdr>()?;
+    let dns = frame.take::<[u8; DNS_HEADER]>()?;
+    core::mem::swap(&mut udp.src, &mut udp.dst);
+    udp.len = (udp_len as u16).to_be_bytes();
+    udp.check = [0xff; 2];
+
+    let (id, middle, _) = split_header(dns);
+    let middle = scratch.verdict | middle & COPIED_FLAGS;
+    dns[2..10].copy_from_slice(&middle.to_le_bytes());
+    dns[10..].copy_from_slice(&(scratch.additional as u16).to_be_bytes());
+    let numbers = Sum::of_number(udp_len + scratch.additional);
+    Some(scratch.port_sum + numbers + Sum::of(id) + Sum::of(middle))
+}

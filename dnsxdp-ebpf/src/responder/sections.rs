@@ -1,0 +1,165 @@
+//! Builds the records of a reply in the scratch memory, so that a late doubt can still pass.
+
+use super::question::ONE_QUESTION;
+use super::{DNS_HEADER, Scratch, TYPE_A, TYPE_AAAA, TYPE_SOA};
+use crate::layout::{PrebuiltShape, Settings};
+use crate::raw::{fresh, load, opaque, store};
+
+pub(super) const NO_ERROR: u8 = 0;
+pub(super) const NAME_ERROR: u8 = 3;
+
+/// QR and AA.
+const AUTHORITATIVE_REPLY: u64 = 0x84;
+/// A compression pointer to the question's name.
+const QUESTION: u16 = 0xc000 | DNS_HEADER as u16;
+
+#[inline(always)]
+fn set_header(scratch: &mut Scratch, code: u8, answers: u8, authority: u8, additional: u8) {
+    let counts = u64::from(answers) << 40 | u64::from(authority) << 56;
+    scratch.verdict = AUTHORITATIVE_REPLY | u64::from(code) << 8 | ONE_QUESTION | counts;
+    scratch.additional = additional.into();
+}
+
+/// A record up to its data, which is `len` bytes long: a word and a half.
+#[inline(always)]
+fn record_header(owner: u16, kind: u16, ttl: u32, len: u16) -> (u64, u64) {
+    let ttl = u64::from(ttl.to_be());
+    let start = u64::from(owner.to_be()) | u64::from(kind.to_be()) << 16 | 1 << 40;
+    (start | ttl << 48, ttl >> 16 | u64::from(len.to_be()) << 16)
+}
+
+#[inline(always)]
+fn ttl(settings: &Settings) -> u32 {
+    fresh(&settings.ttl) as u32
+}
+
+#[inline(always)]
+fn put<const N: usize>(scratch: &mut Scratch, words: [u64; N]) {
+    for (place, word) in scratch.body.as_chunks_mut().0.iter_mut().zip(words) {
+        *place = word.to_le_bytes();
+    }
+}
+
+#[inline(always)]
+pub(super) fn one_ipv4(address: [u8; 4], settings: &Settings, scratch: &mut Scratch) {
+    let (first, second) = record_header(QUESTION, TYPE_A, ttl(settings), 4);
+    put(
+        scratch,
+        [first, second | u64::from(u32::from_le_bytes(address)) << 32],
+    );
+    scratch.body_len = 16;
+    set_header(scratch, NO_ERROR, 1, 0, 0);
+}
+
+/// NODATA or NXDOMAIN, with the domain's SOA record.
+#[inline(always)]
+pub(super) fn negative(code: u8, settings: &Settings, scratch: &mut Scratch) {
+    let ttl = ttl(settings);
+    let domain = QUESTION + scratch.stem_len as u16;
+    let (first, second) = record_header(domain, TYPE_SOA, ttl.min(300), 42);
+    let domain = u64::from(domain.to_be());
+    let number = |number: u32| u64::from(number.to_be());
+    let serial = number(fresh(&settings.serial) as u32);
+    let [refresh, retry, expire, minimum] = [7200, 1800, 86400, ttl].map(number);
+    let text = u64::from_le_bytes;
+    let words = [
+        first,
+        second | text(*b"\0\0\0\0\x02ns\x03"),
+        text(*b"dns\0\0\x0aho") | domain << 24,
+        text(*b"stmaster"),
+        domain | serial << 16 | refresh << 48,
+        refresh >> 16 | retry << 16 | expire << 48,
+        expire >> 16 | minimum << 16,
+    ];
+    put(scratch, words);
+    scratch.body_len = 54;
+    set_header(scratch, code, 0, 1, 0);
+}
+
+/// Starts a list of `count` records of `size` bytes. Returns the offset that the first address goes
+/// to, which moves on with each reply.
+#[inline(always)]
+fn start_list(count: u8, size: usize, scratch: &mut Scratch) -> usize {
+    set_header(scratch, NO_ERROR, count, 0, 0);
+    scratch.body_len = usize::from(count) * size;
+    let turn = &mut scratch.turns[(scratch.hash >> 56) as usize];
+    *turn = turn.wrapping_add(1);
+    turn.checked_rem(count.into()).unwrap_or(0) as usize * size
+}
+
+/// The offset after `at` in a list of `len` bytes, going round.
+#[inline(always)]
+fn step(at: usize, size: usize, len: usize) -> usize {
+    // Without a branch, which would double the verifier's work for each address.
+    let next = at + size;
+    next & opaque((next.wrapping_sub(len).cast_signed() >> 63).cast_unsigned())
+}
+
+/// Copies addresses, and adds them to the seal. Gives nothing if there are too many.
+#[inline(always)]
+pub(super) fn ipv4<const N: usize>(
+    addresses: &[[u8; 4]; N],
+    count: u8,
+    settings: &Settings,
+    scratch: &mut Scratch,
+) -> Option<()> {
+    let mut at = start_list(count, 16, scratch);
+    let (first, second) = record_header(QUESTION, TYPE_A, ttl(settings), 4);
+    for index in 0..=N {
+        if opaque(index * 16) >= scratch.body_len {
+            return Some(());
+        }
+        let address = u64::from(load::<u32, _>(addresses, index * 4)?);
+        scratch.seal.add(address);
+        store(&mut scratch.body, at, [first, second | address << 32])?;
+        at = step(at, 16, scratch.body_len);
+    }
+    None
+}
+
+/// Like [`ipv4`].
+#[inline(always)]
+pub(super) fn ipv6<const N: usize>(
+    addresses: &[[u8; 16]; N],
+    count: u8,
+    settings: &Settings,
+    scratch: &mut Scratch,
+) -> Option<()> {
+    let mut at = start_list(count, 28, scratch);
+    let (first, second) = record_header(QUESTION, TYPE_AAAA, ttl(settings), 16);
+    for index in 0..=N {
+        if opaque(index * 28) >= scratch.body_len {
+            return Some(());
+        }
+        let high: u64 = load(addresses, index * 16)?;
+        let low: u64 = load(addresses, index * 16 + 8)?;
+        scratch.seal.add(high);
+        scratch.seal.add(low);
+        store(&mut scratch.body, at, [first, second])?;
+        store(&mut scratch.body, at + 12, [high, low])?;
+        at = step(at, 28, scratch.body_len);
+    }
+    None
+}
+
+/// Copies records that the agent has encoded, and adds them to the seal.
+#[inline(always)]
+pub(super) fn prebuilt<const N: usize>(
+    body: &[u8; N],
+    shape: PrebuiltShape,
+    scratch: &mut Scratch,
+) -> Option<()> {
+    set_header(scratch, NO_ERROR, shape.answers, 0, shape.additional);
+    scratch.body_len = shape.body_len as usize;
+    let mut seal = scratch.seal;
+    for at in (0..=N).step_by(8) {
+        if opaque(at) >= scratch.body_len {
+            scratch.seal = seal;
+            return Some(());
+        }
+        let word: u64 = load(body, at)?;
+        seal.add(word);
+        store(&mut scratch.body, at, word)?;
+    }
+    None
+}
