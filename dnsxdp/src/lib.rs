@@ -4,10 +4,9 @@
 //! Data flows one way: `source` → `zone` → `kernel`, and `source` → `policy` → `hooks`.
 #![doc(hidden)]
 
-pub mod upstream;
-pub mod zone;
-
+pub mod kernel;
 pub mod objects;
-
 pub mod policy;
 pub mod source;
+pub mod upstream;
+pub mod zone;

@@ -1,0 +1,83 @@
+//! Time in jiffies, the one clock that a program reads without a call.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use aya::programs::ProgramFd;
+use nix::libc;
+use nix::time::{ClockId, clock_getres, clock_gettime};
+
+use super::mapping::{Mapping, setting};
+
+/// The length of a jiffy.
+#[derive(Clone, Copy)]
+pub(super) struct Tick(Duration);
+
+impl Tick {
+    pub fn measure() -> Result<Self> {
+        Ok(Self(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()))
+    }
+
+    /// Rounded down.
+    pub fn count(self, span: Duration) -> u64 {
+        u64::try_from(span.as_nanos() / self.0.as_nanos().max(1)).unwrap_or(u64::MAX)
+    }
+
+    /// The monotonic clock in ticks. It runs with the jiffies, from another start.
+    pub fn monotonic(self) -> u64 {
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC);
+        now.map_or(0, |now| self.count(now.into()))
+    }
+
+    /// The jiffies, to within one, by the offset that the agent has published.
+    pub fn estimate(self, settings: &Mapping) -> u64 {
+        let offset = settings.get(setting!(clock_offset));
+        self.monotonic().wrapping_add(offset)
+    }
+
+    pub fn lease_remaining(self, settings: &Mapping) -> Duration {
+        let left = settings
+            .get(setting!(lease))
+            .saturating_sub(self.estimate(settings));
+        self.0.saturating_mul(left.try_into().unwrap_or(u32::MAX))
+    }
+}
+
+/// The start of `bpf_attr` for `BPF_PROG_TEST_RUN`.
+#[repr(C)]
+struct TestRun {
+    program: i32,
+    verdict: u32,
+    size_in: u32,
+    size_out: u32,
+    data_in: *const u8,
+    data_out: *mut u8,
+    repeat: u32,
+    duration: u32,
+}
+
+/// Runs the clock program. aya does that only for a program's owner, which the hooks are.
+pub(super) fn jiffies(clock: &ProgramFd) -> Result<u64> {
+    const BPF_PROG_TEST_RUN: libc::c_int = 10;
+    const SIZE: u32 = 64;
+    let mut frame = [0u8; SIZE as usize];
+    let data = frame.as_mut_ptr();
+    let mut run = TestRun {
+        program: clock.as_fd().as_raw_fd(),
+        verdict: 0,
+        size_in: SIZE,
+        size_out: SIZE,
+        data_in: data,
+        data_out: data,
+        repeat: 1,
+        duration: 0,
+    };
+    let size = size_of::<TestRun>();
+    // SAFETY: the kernel writes only to `run` and, within the stated size, to `frame`.
+    if unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_TEST_RUN, &raw mut run, size) } != 0 {
+        return Err(io::Error::last_os_error()).context("reading the kernel's clock");
+    }
+    Ok(bytemuck::pod_read_unaligned(&frame[..8]))
+}

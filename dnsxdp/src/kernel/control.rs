@@ -1,0 +1,161 @@
+//! The switches of the responder: the lease, and whom it answers at which addresses.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{HashMap, MapData};
+use aya::programs::ProgramFd;
+use bytemuck::Zeroable;
+use dnsxdp_ebpf::layout::{Address, MAX_NETWORKS, Network, Networks, Role};
+use ipnet::IpNet;
+
+use super::clock::{Tick, jiffies};
+use super::mapping::{Mapping, setting};
+
+/// The interfaces on which a DNS address is served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Roles {
+    Pods,
+    PodsAndUplinks,
+}
+
+impl Roles {
+    fn bits(self) -> u64 {
+        match self {
+            Self::Pods => Role::Pod as u64,
+            Self::PodsAndUplinks => Role::Pod as u64 | Role::Uplink as u64,
+        }
+    }
+}
+
+/// Dropping it ends the lease, which silences a program that stays attached.
+pub struct Control {
+    settings: Arc<Mapping>,
+    clock: ProgramFd,
+    tick: Tick,
+    dns_map: HashMap<MapData, Address, u64>,
+    dns_addresses: BTreeMap<IpAddr, Roles>,
+    /// The addresses that have the shortcuts in the settings, for IPv4 and IPv6.
+    first: [Option<IpAddr>; 2],
+}
+
+impl Control {
+    pub(super) fn new(
+        settings: Arc<Mapping>,
+        clock: ProgramFd,
+        dns_map: HashMap<MapData, Address, u64>,
+        allow_from: &[IpNet],
+    ) -> Result<Self> {
+        let (ipv4, ipv6): (Vec<_>, Vec<_>) =
+            allow_from.iter().partition(|net| net.addr().is_ipv4());
+        settings.write(setting!(allow_ipv4), &networks(&ipv4)?);
+        settings.write(setting!(allow_ipv6), &networks(&ipv6)?);
+        let control = Self {
+            settings,
+            clock,
+            tick: Tick::measure()?,
+            dns_map,
+            dns_addresses: BTreeMap::new(),
+            first: [None; 2],
+        };
+        control.read_clock()?;
+        Ok(control)
+    }
+
+    /// Lets the records be served until `end`, or not at all.
+    pub fn set_lease(&self, end: Option<Instant>) -> Result<()> {
+        // In this order, a pause between the two readings can only shorten the lease.
+        let now = self.read_clock()?;
+        let left = end.and_then(|end| end.checked_duration_since(Instant::now()));
+        let lease = left.map_or(0, |left| now.saturating_add(self.tick.count(left)));
+        let serial = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        self.settings.set(setting!(serial), serial.as_secs());
+        self.settings.set(setting!(lease), lease);
+        Ok(())
+    }
+
+    pub fn lease_remaining(&self) -> Duration {
+        self.tick.lease_remaining(&self.settings)
+    }
+
+    fn read_clock(&self) -> Result<u64> {
+        let now = jiffies(&self.clock)?;
+        let offset = now.wrapping_sub(self.tick.monotonic());
+        self.settings.set(setting!(clock_offset), offset);
+        Ok(now)
+    }
+
+    pub fn dns_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.dns_addresses.keys().copied()
+    }
+
+    /// An address that doesn't fit is reported, and its queries pass.
+    pub fn set_dns_addresses(&mut self, wanted: &BTreeMap<IpAddr, Roles>) -> Result<()> {
+        let old = std::mem::take(&mut self.dns_addresses);
+        for address in old.keys().filter(|address| !wanted.contains_key(address)) {
+            self.set_shortcut(*address, None);
+            let removed = self.dns_map.remove(&words(*address));
+            removed.with_context(|| format!("removing the DNS address {address}"))?;
+        }
+        for (&address, &roles) in wanted {
+            if old.get(&address) != Some(&roles) {
+                if let Err(error) = self.dns_map.insert(words(address), roles.bits(), 0) {
+                    tracing::warn!(%address, %error, "no room for a DNS address; its queries pass");
+                    continue;
+                }
+                self.set_shortcut(address, Some(roles));
+            }
+            self.dns_addresses.insert(address, roles);
+        }
+        Ok(())
+    }
+
+    /// A shortcut never moves to another address, as two words can't change at once.
+    fn set_shortcut(&mut self, address: IpAddr, roles: Option<Roles>) {
+        let (first, place, roles_place) = match address {
+            IpAddr::V4(_) => (0, setting!(first_ipv4.address), setting!(first_ipv4.roles)),
+            IpAddr::V6(_) => (1, setting!(first_ipv6.address), setting!(first_ipv6.roles)),
+        };
+        let first = &mut self.first[first];
+        if first.is_none() && roles == Some(Roles::PodsAndUplinks) {
+            *first = Some(address);
+            self.settings.write(place, &words(address));
+        }
+        if *first == Some(address) {
+            self.settings.set(roles_place, roles.map_or(0, Roles::bits));
+        }
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        self.settings.set(setting!(lease), 0);
+    }
+}
+
+fn words(address: IpAddr) -> Address {
+    let address: Ipv6Addr = match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
+    };
+    bytemuck::cast(address.octets())
+}
+
+fn networks(list: &[IpNet]) -> Result<Networks> {
+    ensure!(
+        list.len() <= MAX_NETWORKS,
+        "--allow-from takes at most {MAX_NETWORKS} networks of each family: merge some"
+    );
+    let mut networks = Networks::zeroed();
+    networks.count = list.len() as u64;
+    for (place, net) in networks.list.iter_mut().zip(list) {
+        *place = Network {
+            base: words(net.network()),
+            mask: words(net.netmask()),
+        };
+    }
+    Ok(networks)
+}

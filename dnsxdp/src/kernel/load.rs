@@ -1,0 +1,191 @@
+//! Loads the programs, and hands each map to its one writer.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{Map, MapData, MapError, ProgramArray};
+use aya::programs::{SchedClassifier, Xdp};
+use aya::{Ebpf, EbpfLoader, Pod};
+use aya_log::EbpfLogger;
+use dnsxdp_ebpf::layout::{Settings, Suffix, flag};
+use ipnet::IpNet;
+
+use super::front::Front;
+use super::mapping::{Mapping, setting};
+use super::pins::{PINNED, STATUS};
+use super::services::Services;
+use super::table::Table;
+use super::{Control, Interfaces, Notice, QueryCounters, Records, encode};
+use crate::zone::{Domain, Level};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/dnsxdp-programs"));
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub level: Level,
+    pub max_records: u32,
+    pub allow_from: Vec<IpNet>,
+    pub dry_run: bool,
+    /// The key of the names' hash. Random, so that nobody can choose names that collide.
+    pub seed: u64,
+}
+
+impl Config {
+    /// The most entries of each map. Each entry of room costs 16 bytes even while it is unused.
+    fn capacity(&self, map: &str) -> u32 {
+        let share = (self.max_records / 8).max(self.max_records.min(4096));
+        match map {
+            "records" => self.max_records,
+            "large_records" => share,
+            "pointers" if self.level >= Level::Headless => self.max_records,
+            "answers" if self.level >= Level::Headless => share,
+            "services" if self.level >= Level::Cluster => share,
+            _ => 1,
+        }
+    }
+}
+
+/// The loaded programs. The tc hook answers only for as long as this lives.
+pub struct Programs {
+    pub ebpf: Ebpf,
+    _tc_responder: ProgramArray<MapData>,
+}
+
+impl Programs {
+    pub const XDP: &str = "dnsxdp_xdp";
+    pub const TC: &str = "dnsxdp_tc";
+
+    pub fn xdp(&mut self) -> &mut Xdp {
+        program(&mut self.ebpf, Self::XDP).expect("it was loaded")
+    }
+
+    pub fn tc(&mut self) -> &mut SchedClassifier {
+        program(&mut self.ebpf, Self::TC).expect("it was loaded")
+    }
+}
+
+/// Everything that lives in the kernel. Nothing is attached, and nothing has a lease yet.
+pub struct Kernel {
+    pub programs: Programs,
+    pub interfaces: Interfaces,
+    pub control: Control,
+    pub records: Records,
+    pub counters: QueryCounters,
+    /// Carries the programs' rare complaints to the `log` crate when flushed.
+    pub log: EbpfLogger<&'static dyn log::Log>,
+    /// There is one if the maps are pinned.
+    pub notice: Option<Notice>,
+}
+
+impl Kernel {
+    pub fn load(config: &Config, pin_dir: Option<&Path>) -> Result<Self> {
+        let mut loader = EbpfLoader::new();
+        // The programs read no structure of the kernel's, so its BTF is not needed.
+        loader.btf(None);
+        for map in [
+            "records",
+            "large_records",
+            "pointers",
+            "answers",
+            "services",
+        ] {
+            loader.map_max_entries(map, config.capacity(map));
+        }
+        let mut ebpf = loader.load(OBJECT).context(
+            "creating the BPF maps: this needs the BPF capability, and memory for --max-records",
+        )?;
+        let mut tc_responder = load_programs(&mut ebpf)?;
+        let clock = program::<Xdp>(&mut ebpf, "dnsxdp_clock")?
+            .fd()?
+            .try_clone()?;
+        let responder = program::<SchedClassifier>(&mut ebpf, "dnsxdp_tc_dns")?;
+        tc_responder.set(0, responder.fd()?, 0)?;
+        let notice = pin_dir.map(|dir| pin(&ebpf, dir)).transpose()?;
+
+        let Map::Array(settings) = take(&mut ebpf, "settings")? else {
+            return Err(anyhow!("`settings` is no array"));
+        };
+        let settings = Arc::new(Mapping::new::<Settings>(&settings)?);
+        settings.set(setting!(seed), config.seed);
+        settings.set_flag(flag::ALL_TYPES, config.level >= Level::Headless);
+        settings.set_flag(flag::DRY_RUN, config.dry_run);
+        let arpa = Suffix::new(&encode::name("arpa")).context("`arpa` fits")?;
+        settings.write(setting!(arpa), &arpa);
+
+        let dns_map = typed(&mut ebpf, "dns_addresses")?;
+        Ok(Self {
+            interfaces: Interfaces(settings.clone()),
+            control: Control::new(settings.clone(), clock, dns_map, &config.allow_from)?,
+            records: records(&mut ebpf, config, settings)?,
+            counters: QueryCounters(typed(&mut ebpf, "counters")?),
+            log: EbpfLogger::init(&mut ebpf)?,
+            notice,
+            programs: Programs {
+                ebpf,
+                _tc_responder: tc_responder,
+            },
+        })
+    }
+}
+
+fn load_programs(ebpf: &mut Ebpf) -> Result<ProgramArray<MapData>> {
+    let refused =
+        |name| format!("the kernel refused the program {name}: it needs BPF, XDP and tc enabled");
+    for name in [Programs::XDP, "dnsxdp_clock"] {
+        program::<Xdp>(ebpf, name)?
+            .load()
+            .with_context(|| refused(name))?;
+    }
+    for name in [Programs::TC, "dnsxdp_tc_dns"] {
+        let classifier = program::<SchedClassifier>(ebpf, name)?;
+        classifier.load().with_context(|| refused(name))?;
+    }
+    typed(ebpf, "tc_responder")
+}
+
+fn pin(ebpf: &Ebpf, dir: &Path) -> Result<Notice> {
+    for name in PINNED {
+        let (map, path) = (ebpf.map(name).context(name)?, dir.join(name));
+        map.pin(&path)
+            .with_context(|| format!("pinning {}", path.display()))?;
+    }
+    Notice::create(&dir.join(STATUS))
+}
+
+fn records(ebpf: &mut Ebpf, config: &Config, settings: Arc<Mapping>) -> Result<Records> {
+    fn table<V: Pod + PartialEq>(ebpf: &mut Ebpf, config: &Config, name: &str) -> Result<Table<V>> {
+        Ok(Table::new(typed(ebpf, name)?, config.capacity(name)))
+    }
+    Ok(Records {
+        seed: config.seed,
+        domain: Domain::cluster_local(),
+        ttl: 0,
+        front: Front::new(settings.clone(), config.seed, typed(ebpf, "front")?)?,
+        small: table(ebpf, config, "records")?,
+        large: table(ebpf, config, "large_records")?,
+        pointers: table(ebpf, config, "pointers")?,
+        answers: table(ebpf, config, "answers")?,
+        services: Services::new(settings.clone(), table(ebpf, config, "services")?),
+        settings,
+    })
+}
+
+fn take(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
+    ebpf.take_map(name)
+        .with_context(|| format!("the object has no map `{name}`"))
+}
+
+fn typed<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
+    T::try_from(take(ebpf, name)?).with_context(|| format!("the map `{name}`"))
+}
+
+fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T>
+where
+    &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
+{
+    let program = ebpf.program_mut(name);
+    Ok(program
+        .with_context(|| format!("the object has no program `{name}`"))?
+        .try_into()?)
+}

@@ -1,0 +1,26 @@
+//! The kernel's side: loads the programs, and writes and reads their maps.
+
+mod clock;
+mod control;
+mod encode;
+mod front;
+mod inspect;
+mod interfaces;
+mod load;
+mod mapping;
+mod notice;
+mod pins;
+mod preflight;
+mod records;
+mod services;
+mod table;
+
+pub use control::{Control, Roles};
+pub use dnsxdp_ebpf::layout::{Outcome, Role};
+pub use inspect::{Counts, Inspector, QueryCounters, Sampler};
+pub use interfaces::{Admission, Interfaces};
+pub use load::{Config, Kernel, Programs};
+pub use notice::Notice;
+pub use pins::PinDir;
+pub use preflight::preflight;
+pub use records::{Records, Usage};

@@ -1,0 +1,62 @@
+//! A message from the agent to `dnsxdp status`. It lies in a map, so it needs no port and no file.
+
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use aya::maps::{Array, IterableMap, MapData};
+use dnsxdp_ebpf::hash::{hash, padded_word};
+
+use super::mapping::{MAPPABLE, Mapping};
+
+/// The length, a hash that shows a read torn, and the bytes.
+type Value = [u64; 32 << 10];
+const HEADER: usize = 2;
+
+pub struct Notice {
+    words: Mapping,
+}
+
+impl Notice {
+    pub(super) fn create(pin: &Path) -> Result<Self> {
+        let map: Array<MapData, Value> = Array::create(1, MAPPABLE)?;
+        map.map().pin(pin)?;
+        Self::open(map.map())
+    }
+
+    pub(super) fn open(map: &MapData) -> Result<Self> {
+        Mapping::new::<Value>(map).map(|words| Self { words })
+    }
+
+    pub fn post(&self, message: &[u8]) -> Result<()> {
+        ensure!(
+            message.len() <= (self.words.len() - HEADER) * 8,
+            "the status is too long"
+        );
+        let words = || message.chunks(8).map(padded_word);
+        (HEADER..)
+            .zip(words())
+            .for_each(|(at, word)| self.words.set(at, word));
+        let len = message.len() as u64;
+        self.words.write(0, &[len, hash(len, words())]);
+        Ok(())
+    }
+
+    /// Empty until the first is posted.
+    pub fn read(&self) -> Result<Vec<u8>> {
+        for _ in 0..100 {
+            let (len, expected) = (self.words.get(0), self.words.get(1));
+            let size = usize::try_from(len)?;
+            let words = (HEADER..self.words.len()).take(size.div_ceil(8));
+            let words: Vec<_> = words.map(|at| self.words.get(at)).collect();
+            if hash(len, words.iter().copied()) == expected {
+                return Ok(words
+                    .into_iter()
+                    .flat_map(u64::to_le_bytes)
+                    .take(size)
+                    .collect());
+            }
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        bail!("the agent stopped halfway through writing its status")
+    }
+}

@@ -1,0 +1,120 @@
+//! The folder of pins, whose lock makes an agent the only one.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+
+/// The maps that are pinned, for inspection only.
+pub(super) const PINNED: [&str; 9] = [
+    "records",
+    "large_records",
+    "pointers",
+    "answers",
+    "services",
+    "dns_addresses",
+    "settings",
+    "counters",
+    "samples",
+];
+pub(super) const STATUS: &str = "status";
+
+/// A locked folder. Dropping it removes the maps' pins, and the folder if that leaves it empty.
+pub struct PinDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl PinDir {
+    /// Waits for as long as another agent has the folder.
+    pub async fn lock(path: &Path) -> Result<Self> {
+        let mut told = false;
+        loop {
+            if let Some(dir) = Self::try_lock(path)? {
+                return Ok(dir);
+            }
+            if !std::mem::replace(&mut told, true) {
+                tracing::info!(?path, "another agent holds the lock; waiting for it to end");
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// Makes the folder if need be, and clears it of a killed agent's maps.
+    pub fn try_lock(path: &Path) -> Result<Option<Self>> {
+        require_bpffs(path)?;
+        let fix = || {
+            format!(
+                "making {}: run as root, or choose another --pin-dir",
+                path.display()
+            )
+        };
+        fs::create_dir_all(path).with_context(fix)?;
+        let lock = match File::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other.with_context(fix)?,
+        };
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            other => other.with_context(|| format!("locking {}", path.display()))?,
+        }
+        // The last holder may have removed the folder that was opened.
+        if fs::metadata(path).ok().map(|now| now.ino()) != Some(lock.metadata()?.ino()) {
+            return Ok(None);
+        }
+        let dir = Self {
+            path: path.to_owned(),
+            _lock: lock,
+        };
+        dir.unpin_maps();
+        Ok(Some(dir))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn unpin_maps(&self) {
+        for name in PINNED.into_iter().chain([STATUS]) {
+            let path = self.path.join(name);
+            match fs::remove_file(&path) {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    tracing::warn!(?path, %error, "could not remove a pin");
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Drop for PinDir {
+    fn drop(&mut self) {
+        self.unpin_maps();
+        // It stays if it holds links that are kept attached, or is a mount point.
+        let _ = fs::remove_dir(&self.path);
+    }
+}
+
+/// Whether an agent holds the lock.
+pub(super) fn is_locked(path: &Path) -> Result<bool> {
+    let dir = File::open(path)?;
+    Ok(matches!(
+        dir.try_lock_shared(),
+        Err(TryLockError::WouldBlock)
+    ))
+}
+
+fn require_bpffs(path: &Path) -> Result<()> {
+    let kind = path.ancestors().find_map(|dir| statfs(dir).ok());
+    ensure!(
+        kind.is_some_and(|kind| kind.filesystem_type() == BPF_FS_MAGIC),
+        "{} is not on a BPF file system (bpffs): mount one with `mount -t bpf bpf /sys/fs/bpf`, \
+         or choose another --pin-dir",
+        path.display()
+    );
+    Ok(())
+}
