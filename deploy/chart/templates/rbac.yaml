@@ -12,6 +12,7 @@ metadata:
   name: dnsxdp
   labels:
     {{- include "dnsxdp.labels" . | nindent 4 }}
+# The agent lists and watches. `get` is for `dnsxdp explain` in its pod.
 rules:
   - apiGroups: [""]
     resources: [namespaces, pods, services]

@@ -1,0 +1,64 @@
+# Prometheus rules. All are warnings: when dnsxdp stops answering, the cluster's DNS takes over.
+groups:
+  - name: dnsxdp
+    rules:
+      - alert: DnsxdpDown
+        expr: up{job="dnsxdp"} == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent can't be scraped. Look at its pod's events and log.
+
+      - alert: DnsxdpLeaseExpired
+        expr: dnsxdp_lease_remaining_seconds <= 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent has lost the API server, so the kernel passes everything. Its log says why.
+
+      - alert: DnsxdpStoodDown
+        expr: dnsxdp_audit_stood_down == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster's DNS disagrees with the kernel, which now passes. `dnsxdp status` says on what.
+
+      - alert: DnsxdpRecordsLeftOut
+        expr: dnsxdp_records_left_out > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some names don't fit the kernel's maps. Raise DNSXDP_MAX_RECORDS or the memory limit.
+
+      - alert: DnsxdpHookFailures
+        expr: dnsxdp_hook_failures > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some interfaces can't be hooked. `dnsxdp status` lists them with the cause.
+
+      # Taken over the whole job and set above a half, because each query that the cluster's DNS
+      # forwards counts once more, as going to another address.
+      - alert: DnsxdpQueriesGoElsewhere
+        expr: |
+          sum by (job) (rate(dnsxdp_queries_total{reason="other_address"}[15m]))
+            / sum by (job) (rate(dnsxdp_queries_total[15m])) > 0.75
+          and sum by (job) (rate(dnsxdp_queries_total[15m])) > 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods send their queries to an address that dnsxdp doesn't serve. Add their nameserver to dnsAddresses.
+
+      - alert: DnsxdpSlowProgramming
+        expr: |
+          histogram_quantile(0.99, sum by (job, le) (rate(dnsxdp_dns_programming_duration_seconds_bucket[15m]))) > 5
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Changes of endpoints take over 5 seconds to reach the kernel. Check the control plane, and the nodes' clocks.
+
+      - alert: DnsxdpDropsQueries
+        expr: increase(dnsxdp_queries_total{outcome="dropped"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The kernel dropped a query that it had begun to answer. The agent's log has the fault.

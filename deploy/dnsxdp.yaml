@@ -1,0 +1,122 @@
+---
+# Source: dnsxdp/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: dnsxdp
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: dnsxdp
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: dnsxdp/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: dnsxdp
+  labels:
+    app.kubernetes.io/name: dnsxdp
+    app.kubernetes.io/version: "0.1.0"
+# The agent lists and watches. `get` is for `dnsxdp explain` in its pod.
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, pods, services]
+    verbs: [get, list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list, watch]
+---
+# Source: dnsxdp/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: dnsxdp
+  labels:
+    app.kubernetes.io/name: dnsxdp
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: dnsxdp}
+subjects:
+  - kind: ServiceAccount
+    name: dnsxdp
+    namespace: kube-system
+
+---
+# Source: dnsxdp/templates/agent.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: dnsxdp
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: dnsxdp
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: dnsxdp
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: dnsxdp
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: dnsxdp
+      hostNetwork: true
+      # The node's own resolver: nothing here may wait for the cluster's DNS.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      volumes:
+        - name: bpffs
+          hostPath: {path: /sys/fs/bpf, type: Directory}
+      containers:
+        - name: dnsxdp
+          args: [run]
+          image: "localhost/dnsxdp:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: bpffs, mountPath: /sys/fs/bpf}
+          securityContext:
+            readOnlyRootFilesystem: true
+            privileged: true
+          env:
+            - name: DNSXDP_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - {name: DNSXDP_ANSWER, value: "pod-a"}
+            - {name: DNSXDP_CLIENTS, value: "all"}
+            - {name: DNSXDP_DNS_SERVICE, value: "kube-system/kube-dns"}
+            - {name: DNSXDP_LISTEN, value: "0.0.0.0:9853"}
+            - {name: DNSXDP_LOG_FORMAT, value: "json"}
+            - {name: DNSXDP_LOG_LEVEL, value: "info"}
+            - {name: DNSXDP_POD_HOOK, value: "tc"}
+          ports:
+            - {name: metrics, containerPort: 9853}
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
