@@ -1,0 +1,90 @@
+//! The chart, as Helm renders it.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+use dnsxdp_tests::{CommandExt, tools};
+use dnsxdp_toolbox::release::{IMAGE_REPOSITORY, VERSION};
+
+const EVERY_OPTION: &str = "uplinks={auto,eth1},podHook=xdp,privileged=false,dryRun=true,\
+    allowFrom={10.0.0.0/8,fd00::/8},alwaysPass={db.svc.cluster.local},dnsAddresses={169.254.20.10},\
+    clients=opt-in,answer=cluster,env.DNSXDP_MAX_RECORDS=1000000,imagePullSecrets[0].name=pull,\
+    podMonitor.enabled=true,podMonitor.labels.release=prometheus,prometheusRule.enabled=true,\
+    flowSchema.enabled=true";
+
+fn helm(line: &str) -> Result<Command> {
+    let mut helm = tools::command("helm")?;
+    helm.args(line.split(' ')).current_dir(tools::repository());
+    Ok(helm)
+}
+
+fn render(values: &str) -> Result<String> {
+    let mut helm = helm("template dnsxdp deploy/chart --namespace kube-system")?;
+    helm.args(["--set", values]).run()
+}
+
+#[test]
+fn the_plain_manifest_is_the_chart_with_its_defaults() -> Result<()> {
+    // Versions of Helm differ in the blank lines between documents.
+    let lines = |text: &str| -> Vec<String> {
+        let lines = text.lines().filter(|line| !line.is_empty());
+        lines.map(String::from).collect()
+    };
+    let manifest = fs::read_to_string(tools::repository().join("deploy/dnsxdp.yaml"))?;
+    assert!(
+        lines(&manifest) == lines(&render("")?),
+        "run: helm template dnsxdp deploy/chart --namespace kube-system > deploy/dnsxdp.yaml"
+    );
+    assert!(manifest.contains(&format!("\"{IMAGE_REPOSITORY}:{VERSION}\"")));
+    Ok(())
+}
+
+#[test]
+fn the_chart_passes_helms_lint_with_every_option_on() -> Result<()> {
+    let mut lint = helm("lint --strict deploy/chart --set")?;
+    lint.arg(EVERY_OPTION).run()?;
+    let rendered = render(EVERY_OPTION)?;
+    for expected in [
+        "kind: PodMonitor",
+        "release: prometheus",
+        "alert: DnsxdpQueriesGoElsewhere",
+        r#"{name: DNSXDP_INTERFACE, value: "auto,eth1"}"#,
+        r#"{name: DNSXDP_MAX_RECORDS, value: "1000000"}"#,
+    ] {
+        assert!(rendered.contains(expected), "no {expected} in\n{rendered}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_agent_knows_every_variable_that_the_chart_sets() -> Result<()> {
+    let mut agent = Command::new(tools::agent()?);
+    let help = agent.args(["run", "--help"]).run()?;
+    let rendered = render(EVERY_OPTION)?;
+    let words = rendered.split(|it: char| !it.is_alphanumeric() && it != '_');
+    let variables: Vec<_> = words.filter(|word| word.starts_with("DNSXDP_")).collect();
+    assert!(variables.len() > 10, "{variables:?}");
+    for variable in variables {
+        assert!(help.contains(&format!("{variable}=")), "{variable}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_schema_refuses_a_bad_value_and_names_it() {
+    for (values, named) in [
+        ("answer=everything", "answer"),
+        ("anwser=cluster", "anwser"),
+        ("podHook=native", "podHook"),
+        ("uplinks=auto", "uplinks"),
+        ("allowFrom={everyone}", "allowFrom"),
+        ("dnsService=kube-dns", "dnsService"),
+        ("listen.port=70000", "port"),
+        ("maxUnavailable=0", "maxUnavailable"),
+    ] {
+        let refusal = render(values).expect_err(values).to_string();
+        let (_, reason) = refusal.split_once("schema").expect(&refusal);
+        assert!(reason.contains(named), "{refusal}");
+    }
+}

@@ -1,0 +1,80 @@
+//! Ways to tell who answered a query.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use dnsxdp_tests::cluster::{Cluster, Pod};
+use dnsxdp_tests::{RecordType, Resolver, dns, eventually};
+
+pub const WEB_0: &str = "web-0.nginx.default.svc.cluster.local";
+pub const WEB_1: &str = "web-1.nginx.default.svc.cluster.local";
+pub const OUTSIDE: &str = "api.example.com";
+pub const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 80);
+const MARK: &str = ".mark.example.com.";
+
+/// What `work` returns, and how many queries had `outcome` in the kernel meanwhile.
+pub fn counting<T>(
+    cluster: &Cluster,
+    outcome: &str,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<(T, u64)> {
+    let series = format!("dnsxdp_queries_total{{outcome=\"{outcome}\"}}");
+    let before = cluster.agent_metrics()?.count(&series)?;
+    let result = work()?;
+    let after = cluster.agent_metrics()?.count(&series)?;
+    Ok((result, after.checked_sub(before).context("it restarted")?))
+}
+
+/// Waits until the kernel answers `name` with `address`.
+pub fn wait_answered(cluster: &Cluster, pod: &Pod, name: &str, address: Ipv4Addr) -> Result<()> {
+    eventually(&format!("the kernel answers {}", pod.name), || {
+        let passed = reaching_coredns(cluster, pod, || ask(&pod.dns(), name, address))?;
+        ensure!(passed.is_empty(), "CoreDNS saw {passed:?}");
+        Ok(())
+    })
+}
+
+/// Waits until a query for `name` goes to CoreDNS.
+pub fn wait_passed(cluster: &Cluster, pod: &Pod, name: &str) -> Result<()> {
+    eventually(&format!("the kernel passes {name}"), || {
+        let ask = || pod.dns().ask(name, RecordType::A).map(drop);
+        let passed = reaching_coredns(cluster, pod, ask)?;
+        ensure!(passed == [format!("A {name}.")], "CoreDNS saw {passed:?}");
+        Ok(())
+    })
+}
+
+pub fn ask(resolver: &Resolver, name: &str, address: Ipv4Addr) -> Result<()> {
+    let reply = resolver.ask(name, RecordType::A)?;
+    ensure!(dns::addresses(&reply) == [IpAddr::V4(address)], "{reply}");
+    Ok(())
+}
+
+/// The pod's queries that CoreDNS logs during `work`, sorted.
+pub fn reaching_coredns(
+    cluster: &Cluster,
+    pod: &Pod,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<Vec<String>> {
+    let before = settled_log(cluster, pod)?.len();
+    work()?;
+    let mut queries = settled_log(cluster, pod)?.split_off(before);
+    queries.sort();
+    Ok(queries)
+}
+
+/// The pod's queries so far. The log lags, so this sends one more, and waits for it to show.
+fn settled_log(cluster: &Cluster, pod: &Pod) -> Result<Vec<String>> {
+    // CoreDNS logs a query after replying, so the mark could overtake one just before it.
+    thread::sleep(Duration::from_millis(100));
+    let mark = format!("{}{MARK}", fastrand::u64(..));
+    pod.dns().ask(&mark, RecordType::A)?;
+    eventually("CoreDNS has logged the mark", || {
+        let mut queries = cluster.coredns_queries(pod.address)?;
+        ensure!(queries.iter().any(|it| it.ends_with(&mark)), "not yet");
+        queries.retain(|query| !query.ends_with(MARK));
+        Ok(queries)
+    })
+}
