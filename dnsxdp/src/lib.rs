@@ -5,6 +5,10 @@
 #![doc(hidden)]
 
 pub mod kernel;
+pub mod upstream;
+pub mod zone;
+
+pub mod explain;
 pub mod objects;
 pub mod policy;
 pub mod source;

@@ -14,7 +14,7 @@ impl Selector {
         self.0.selects_all()
     }
 
-    pub(super) fn matches(&self, labels: &Labels) -> bool {
+    pub fn matches(&self, labels: &Labels) -> bool {
         let labels: BTreeMap<_, _> = labels.iter().map(|(k, v)| (k.into(), v.into())).collect();
         self.0.matches(&labels)
     }

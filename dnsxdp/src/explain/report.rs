@@ -1,0 +1,230 @@
+//! What a diagnosis finds. These types are the JSON of `dnsxdp explain`.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::world::{Heard, Type};
+use crate::objects::Key;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub asked: String,
+    /// The whole name that resolves, or else the one that was most likely meant.
+    pub name: String,
+    pub verdict: Verdict,
+    /// The `--answer` level that the report assumes.
+    pub level: String,
+    /// The names that a resolver tries in vain before this one.
+    pub search: Vec<Miss>,
+    pub answers: Vec<Answer>,
+    pub causes: Vec<Cause>,
+    pub unchecked: Vec<Unchecked>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Resolves,
+    Fails,
+    /// The objects give one answer, and the cluster's DNS another.
+    Disagrees,
+    /// Something that decides the matter could not be read.
+    Unknown,
+}
+
+/// Who replies to a query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Server {
+    Kernel,
+    ClusterDns,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Miss {
+    pub name: String,
+    pub by: Server,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Answer {
+    pub r#type: Type,
+    /// As in a zone file.
+    pub records: BTreeSet<String>,
+    /// `records` is not the whole answer: it is too long for the kernel, or the objects don't tell.
+    pub partial: bool,
+    pub by: Server,
+    /// What the cluster's DNS said just now.
+    pub cluster_dns: Option<Heard>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Unchecked {
+    pub what: String,
+    pub why: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Object {
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Object {
+    pub fn new(kind: &str, key: &Key) -> Self {
+        Self {
+            namespace: Some(key.namespace.to_string()),
+            ..Self::global(kind, &key.name)
+        }
+    }
+
+    pub fn global(kind: &str, name: &str) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            namespace: None,
+            name: name.to_owned(),
+        }
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    /// It keeps the name from resolving.
+    Fails,
+    /// It makes the kernel leave the query to the cluster's DNS.
+    Passes,
+    /// It explains an answer that may surprise.
+    Note,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    WrongDomain,
+    SvcLabelMissing,
+    ServiceLabelMissing,
+    NotOnSearchPath,
+    NotAClusterName,
+    NearMiss,
+    NamespaceMissing,
+    ServiceMissing,
+    ServiceElsewhere,
+    NotHeadless,
+    ExternalName,
+    SelectorMissing,
+    SelectorMismatch,
+    NoEndpoints,
+    PortUnnamed,
+    PortWrong,
+    ServiceNameMissing,
+    ServiceNameOther,
+    PodOutdated,
+    HostnameMissing,
+    SubdomainMissing,
+    SubdomainOther,
+    JobPodName,
+    DeploymentPodName,
+    NotTheHostname,
+    SharedHostname,
+    PodMissing,
+    OrdinalOutOfRange,
+    OrdinalBlocked,
+    NodeGone,
+    NotReady,
+    Terminating,
+    Finished,
+    NoAddress,
+    AboveLevel,
+    TooManyAddresses,
+    AlwaysPass,
+    NotWatched,
+    NeverAnswered,
+    ClientPolicy,
+    ClientLabel,
+    ClientHostNetwork,
+    ClientDnsPolicy,
+    DnsDisagrees,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Cause {
+    pub code: Code,
+    pub effect: Effect,
+    /// `None` if the fault is in the name or in the agent's flags.
+    pub object: Option<Object>,
+    pub field: Option<String>,
+    pub problem: String,
+    pub fix: String,
+    /// What has to be deleted and made again for the fix to take.
+    pub recreate: Option<String>,
+}
+
+impl Cause {
+    pub fn new(code: Code, problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            code,
+            effect: Effect::Fails,
+            object: None,
+            field: None,
+            problem: problem.into(),
+            fix: fix.into(),
+            recreate: None,
+        }
+    }
+
+    #[must_use]
+    pub fn at(self, object: Object, field: impl Into<String>) -> Self {
+        Self {
+            object: Some(object),
+            field: Some(field.into()),
+            ..self
+        }
+    }
+
+    /// The fault is in one of the agent's flags.
+    #[must_use]
+    pub fn flag(self, flag: &str) -> Self {
+        Self {
+            field: Some(flag.to_owned()),
+            ..self
+        }
+    }
+
+    #[must_use]
+    pub fn recreating(self, what: impl Into<String>) -> Self {
+        Self {
+            recreate: Some(what.into()),
+            ..self
+        }
+    }
+
+    #[must_use]
+    pub fn with(self, effect: Effect) -> Self {
+        Self { effect, ..self }
+    }
+}
+
+/// Joins the first few of `items` with commas, and counts the rest.
+pub fn some_of(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    const SHOWN: usize = 4;
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.split_at_checked(SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", shown.join(", "), rest.len())
+        }
+        _ => items.join(", "),
+    }
+}
