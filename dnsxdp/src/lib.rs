@@ -4,11 +4,8 @@
 //! Data flows one way: `source` → `zone` → `kernel`, and `source` → `policy` → `hooks`.
 #![doc(hidden)]
 
-pub mod kernel;
-pub mod upstream;
-pub mod zone;
-
 pub mod explain;
+pub mod kernel;
 pub mod objects;
 pub mod policy;
 pub mod source;
