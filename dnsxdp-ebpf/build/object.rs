@@ -6,7 +6,7 @@ use std::process::{Command, exit};
 use std::{env, fs};
 
 const TARGET: &str = "bpfel-unknown-none";
-const FLAGS: [&str; 5] = [
+const FLAGS: [&str; 6] = [
     // It only selects aya's bindings, of which the programs use none that differ.
     "--cfg=bpf_target_arch=\"x86_64\"",
     "-Cdebuginfo=2",
@@ -14,6 +14,8 @@ const FLAGS: [&str; 5] = [
     "-Ctarget-cpu=v3",
     // Else each word of a packet is read byte by byte.
     "-Clink-arg=--cpu-features=+allows-misaligned-mem-access",
+    // Else clearing or moving a few words becomes a call to a loop over bytes.
+    "-Clink-arg=--disable-expand-memcpy-in-order",
 ];
 
 /// Leaves the object in `OUT_DIR`, under the binary's name.

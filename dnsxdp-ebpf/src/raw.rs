@@ -13,13 +13,15 @@ use network_types::vlan::VlanHdr;
 const OFFSET_MASK: usize = 0x7ff;
 
 /// Hides what the optimizer knows of a value, so that it keeps the checks that the verifier needs.
+///
+/// x86's JIT drops the move. Empty assembly would give two source lines one offset, which it refuses.
 #[inline(always)]
 pub fn opaque(value: usize) -> usize {
     #[cfg(target_arch = "bpf")]
     {
         let mut value = value;
-        // SAFETY: the assembly is empty.
-        unsafe { core::arch::asm!("/* {} */", inout(reg) value, options(pure, nomem, nostack)) };
+        // SAFETY: the move does nothing.
+        unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(pure, nomem, nostack)) };
         value
     }
     #[cfg(not(target_arch = "bpf"))]
@@ -31,10 +33,10 @@ pub fn opaque(value: usize) -> usize {
 #[inline(always)]
 pub fn forget<T>(place: &mut T) {
     let place = ptr::from_mut(place);
-    // SAFETY: the assembly is empty.
+    // SAFETY: the jump does nothing.
     #[cfg(target_arch = "bpf")]
     unsafe {
-        core::arch::asm!("/* {} */", in(reg) place, options(nostack));
+        core::arch::asm!("goto +0 /* {} */", in(reg) place, options(nostack));
     }
     let _ = place;
 }
@@ -164,6 +166,14 @@ impl<'a> Frame<'a> {
     /// Splits eight bytes off the front, the first of them lowest.
     #[inline(always)]
     pub fn word(&mut self) -> Option<u64> {
-        self.take().map(|bytes| u64::from_le_bytes(*bytes))
+        self.step().map(|bytes| u64::from_le_bytes(*bytes))
+    }
+
+    /// Like [`take`](Self::take), for loops. The optimizer would count from a negative offset.
+    #[inline(always)]
+    pub fn step(&mut self) -> Option<&'a mut [u8; 8]> {
+        let taken = self.take();
+        self.start = opaque(self.start);
+        taken
     }
 }

@@ -89,7 +89,7 @@ fn copy<T: Pod>(frame: &mut Frame, to: usize, from: &T, len: usize) -> Option<Su
             break;
         }
         let word = u64::from_le_bytes(*word);
-        *frame.take()? = word.to_le_bytes();
+        *frame.step()? = word.to_le_bytes();
         sum += Sum::of(word);
     }
     Some(sum)
