@@ -4,7 +4,9 @@
 //! Data flows one way: `source` → `zone` → `kernel`, and `source` → `policy` → `hooks`.
 #![doc(hidden)]
 
+pub mod commands;
 pub mod explain;
+pub mod hooks;
 pub mod kernel;
 pub mod objects;
 pub mod policy;

@@ -1,0 +1,69 @@
+//! `dnsxdp detach`: removes whatever `--keep-attached` or a killed agent left.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::hooks::{self, Leftovers};
+use crate::kernel::PinDir;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(after_help = "Example:\n  dnsxdp detach --wait 10s")]
+pub struct Args {
+    /// The folder of the agent's pins
+    #[arg(
+        long,
+        env = "DNSXDP_PIN_DIR",
+        value_name = "DIR",
+        default_value = "/sys/fs/bpf/dnsxdp"
+    )]
+    pub pin_dir: PathBuf,
+
+    /// How long to wait for a running agent to end
+    #[arg(long, env = "DNSXDP_WAIT", value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    pub wait: Duration,
+
+    /// Do nothing until SIGTERM or SIGINT. The chart detaches this way when it is uninstalled
+    #[arg(long, hide = true)]
+    pub when_stopped: bool,
+}
+
+pub async fn run(args: &Args) -> Result<()> {
+    // These stay caught: a container's first process ignores a signal for which it has no handler.
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut stopped = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    if args.when_stopped {
+        eprintln!("Will detach on SIGTERM or SIGINT.");
+        stopped().await;
+    }
+
+    let pin_dir = if let Some(pin_dir) = PinDir::try_lock(&args.pin_dir)? {
+        pin_dir
+    } else {
+        let wait = humantime::format_duration(args.wait);
+        eprintln!("An agent is running; waiting up to {wait} for it to end.");
+        let locked = tokio::select! {
+            locked = tokio::time::timeout(args.wait, PinDir::lock(&args.pin_dir)) => locked.ok(),
+            () = stopped() => None,
+        };
+        locked.context("an agent is still running, so nothing was removed: stop it first")??
+    };
+    match hooks::remove_leftovers(pin_dir.path())? {
+        Leftovers {
+            links: 0,
+            filters: 0,
+        } => println!("Nothing was attached."),
+        Leftovers { links, filters } => {
+            println!("Detached XDP links: {links}. Removed tc filters: {filters}.");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! Puts a program on one interface, and takes it off again, without disturbing its neighbours.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use nix::libc;
+
+use super::clsact::{self, Qdisc};
+use super::kept::Kept;
+use super::link::{Link, Point};
+use super::netlink::Netlink;
+use super::status::{HookKind, InterfaceRole};
+
+pub enum Hook {
+    NativeXdp(Link),
+    GenericXdp(Link),
+    Tcx(Link),
+    Clsact,
+}
+
+impl Hook {
+    pub fn kind(&self) -> HookKind {
+        match self {
+            Self::NativeXdp(_) => HookKind::XdpNative,
+            Self::GenericXdp(_) => HookKind::XdpGeneric,
+            Self::Tcx(_) => HookKind::Tcx,
+            Self::Clsact => HookKind::Clsact,
+        }
+    }
+
+    /// Whether its link has been detached. No notice tells of that, but asking costs one system call.
+    pub fn is_cut(&self) -> bool {
+        match self {
+            Self::NativeXdp(link) | Self::GenericXdp(link) | Self::Tcx(link) => {
+                link.interface().is_none()
+            }
+            Self::Clsact => false,
+        }
+    }
+}
+
+pub struct Attacher {
+    pub netlink: Netlink,
+    pub xdp: OwnedFd,
+    pub tc: OwnedFd,
+    pub kept: Kept,
+    pub keep_attached: bool,
+}
+
+impl Attacher {
+    /// Native on an uplink. On a pod's veth, native XDP would lose the replies and slow all traffic.
+    pub fn attach_xdp(&self, index: u32, role: InterfaceRole) -> Result<Hook> {
+        let create = |point| Link::create(self.xdp.as_fd(), index, point).map_err(explain_xdp);
+        if role == InterfaceRole::Pod {
+            return create(Point::GenericXdp).map(Hook::GenericXdp);
+        }
+        let link = create(Point::NativeXdp)?;
+        if self.keep_attached {
+            (self.kept.pin(index, &link)).context("pinning the XDP link")?;
+        }
+        Ok(Hook::NativeXdp(link))
+    }
+
+    /// Also returns what an operator should know of the neighbours.
+    pub fn attach_tc(&mut self, index: u32) -> Result<(Hook, Option<&'static str>)> {
+        match Link::create(self.tc.as_fd(), index, Point::TcxFirst) {
+            Ok(link) => {
+                let qdisc = clsact::qdisc(&mut self.netlink, index);
+                let note = matches!(qdisc, Ok(Some(Qdisc::Ingress))).then_some(
+                    "another program's `ingress` qdisc stays, and sees only what is passed",
+                );
+                Ok((Hook::Tcx(link), note))
+            }
+            // The kernel has no tcx.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                let priority = clsact::attach(&mut self.netlink, index, self.tc.as_fd())?;
+                let note = (priority > 1).then_some("another program's tc filter runs first");
+                Ok((Hook::Clsact, note))
+            }
+            Err(error) => Err(error).context("attaching to tcx"),
+        }
+    }
+
+    /// Takes over the link that an earlier agent kept attached. `None` if it is of no more use.
+    pub fn adopt(&self, index: u32) -> io::Result<Option<Hook>> {
+        let link = self.kept.open(index)?;
+        if link.interface() != Some(index) || link.update(self.xdp.as_fd()).is_err() {
+            return Ok(None);
+        }
+        if !self.keep_attached {
+            self.kept.unpin(index)?;
+        }
+        Ok(Some(Hook::NativeXdp(link)))
+    }
+
+    pub fn is_attached(&mut self, index: u32, hook: &Hook) -> io::Result<bool> {
+        match hook {
+            Hook::Clsact => clsact::is_attached(&mut self.netlink, index),
+            _ => Ok(!hook.is_cut()),
+        }
+    }
+
+    pub fn detach(&mut self, index: u32, hook: Hook) -> io::Result<()> {
+        match hook {
+            Hook::NativeXdp(link) => link.detach().and(self.kept.unpin(index)),
+            Hook::GenericXdp(_) | Hook::Tcx(_) => Ok(()),
+            Hook::Clsact => match clsact::detach(&mut self.netlink, index) {
+                Err(error) if error.raw_os_error() != Some(libc::ENODEV) => Err(error),
+                _ => Ok(()),
+            },
+        }
+    }
+}
+
+fn explain_xdp(error: io::Error) -> anyhow::Error {
+    match error.raw_os_error() {
+        Some(libc::EBUSY | libc::EEXIST) => anyhow::anyhow!("another XDP program is attached"),
+        Some(libc::EOPNOTSUPP) => anyhow::anyhow!("the driver has no native XDP for this set-up"),
+        _ => anyhow::Error::new(error).context("the driver refused XDP"),
+    }
+}

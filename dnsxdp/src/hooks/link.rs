@@ -1,0 +1,129 @@
+//! BPF links for XDP and tcx.
+//!
+//! aya's links won't do here. They can't tell whether they are still attached, tcx takes a name that
+//! may meanwhile be another interface's, and XDP may fall back to an attachment that outlives us.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use nix::libc;
+
+/// From the kernel's `enum bpf_cmd`.
+#[derive(Clone, Copy)]
+enum Command {
+    ObjPin = 6,
+    ObjGet = 7,
+    ObjGetInfoByFd = 15,
+    LinkCreate = 28,
+    LinkUpdate = 29,
+    LinkDetach = 34,
+}
+
+const BPF_XDP: u32 = 37;
+const BPF_TCX_INGRESS: u32 = 46;
+const XDP_FLAGS_SKB_MODE: u32 = 1 << 1;
+const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
+/// With no other program named, it means before them all.
+const BPF_F_BEFORE: u32 = 1 << 3;
+
+#[derive(Clone, Copy)]
+pub enum Point {
+    NativeXdp,
+    GenericXdp,
+    TcxFirst,
+}
+
+/// Dropping it detaches the program, unless it is pinned.
+pub struct Link(OwnedFd);
+
+impl Link {
+    /// It never replaces another program: an occupied XDP hook is `EBUSY` or `EEXIST`.
+    pub fn create(program: BorrowedFd, index: u32, point: Point) -> io::Result<Self> {
+        let (kind, flags) = match point {
+            Point::NativeXdp => (BPF_XDP, XDP_FLAGS_DRV_MODE),
+            Point::GenericXdp => (BPF_XDP, XDP_FLAGS_SKB_MODE),
+            Point::TcxFirst => (BPF_TCX_INGRESS, BPF_F_BEFORE),
+        };
+        let attr = [word(&program), index, kind, flags];
+        // SAFETY: `attr` holds no pointer, and the command returns a new descriptor.
+        unsafe { bpf(Command::LinkCreate, &attr).map(|fd| Self(OwnedFd::from_raw_fd(fd))) }
+    }
+
+    pub fn open(pin: &Path) -> io::Result<Self> {
+        let path = CString::new(pin.as_os_str().as_bytes())?;
+        // SAFETY: `path` outlives the call, and the command returns a new descriptor.
+        unsafe {
+            bpf(Command::ObjGet, &PathAttr::new(&path, 0)).map(|fd| Self(OwnedFd::from_raw_fd(fd)))
+        }
+    }
+
+    pub fn pin(&self, pin: &Path) -> io::Result<()> {
+        let path = CString::new(pin.as_os_str().as_bytes())?;
+        // SAFETY: `path` outlives the call.
+        unsafe { bpf(Command::ObjPin, &PathAttr::new(&path, word(&self.0))) }.map(drop)
+    }
+
+    /// Swaps the program, with no packet missed and no reset of the interface.
+    pub fn update(&self, program: BorrowedFd) -> io::Result<()> {
+        // SAFETY: the attribute holds no pointer.
+        unsafe { bpf(Command::LinkUpdate, &[word(&self.0), word(&program)]) }.map(drop)
+    }
+
+    /// Detaches now. Removing a pin alone would do so only some time later.
+    pub fn detach(self) -> io::Result<()> {
+        // SAFETY: the attribute holds no pointer.
+        unsafe { bpf(Command::LinkDetach, &[word(&self.0)]) }.map(drop)
+    }
+
+    /// The index of its interface, or `None` once something has detached it.
+    pub fn interface(&self) -> Option<u32> {
+        #[repr(C)]
+        struct InfoAttr(u32, u32, u64);
+        // `bpf_link_info` starts with type, id, program and padding. XDP and tcx put the index next.
+        let mut info = [0_u32; 6];
+        let attr = InfoAttr(word(&self.0), 24, info.as_mut_ptr() as u64);
+        // SAFETY: `info` has the 24 bytes that `attr` states, and outlives the call.
+        unsafe { bpf(Command::ObjGetInfoByFd, &attr) }.ok()?;
+        Some(info[4]).filter(|index| *index != 0)
+    }
+}
+
+#[repr(C)]
+struct PathAttr {
+    path: u64,
+    fd: u32,
+    flags: u32,
+}
+
+impl PathAttr {
+    fn new(path: &CString, fd: u32) -> Self {
+        Self {
+            path: path.as_ptr() as u64,
+            fd,
+            flags: 0,
+        }
+    }
+}
+
+fn word(fd: &impl AsRawFd) -> u32 {
+    fd.as_raw_fd().cast_unsigned()
+}
+
+/// # Safety
+///
+/// `attr` must be a start of the command's part of `union bpf_attr`, with valid pointers.
+unsafe fn bpf<T>(command: Command, attr: &T) -> io::Result<RawFd> {
+    // The kernel may write to it, and takes what is left out for zeros.
+    let mut copy = [0_u64; 4];
+    assert!(size_of::<T>() <= size_of_val(&copy));
+    // SAFETY: `copy` is large and aligned enough, and the caller vouches for the content.
+    let result = unsafe {
+        (copy.as_mut_ptr().cast::<T>()).copy_from_nonoverlapping(attr, 1);
+        let size = size_of_val(&copy);
+        libc::syscall(libc::SYS_bpf, command as i32, copy.as_mut_ptr(), size)
+    };
+    (RawFd::try_from(result).ok().filter(|fd| *fd >= 0)).ok_or_else(io::Error::last_os_error)
+}

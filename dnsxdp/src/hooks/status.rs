@@ -1,0 +1,88 @@
+//! What the hooks report of themselves.
+
+use std::time::Instant;
+
+use prometheus_client::metrics::{family::Family, gauge::Gauge};
+use prometheus_client::registry::Registry;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// The last proof of life whose policies are in force. The first waits for the first hooks.
+    pub applied: Option<Instant>,
+    /// Every uplink, and every veth that may lead to a pod.
+    pub interfaces: Vec<Hooked>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hooked {
+    /// As the kernel has it, which allows control characters.
+    pub name: String,
+    pub role: InterfaceRole,
+    pub hook: Option<HookKind>,
+    pub pod: Option<String>,
+    pub answered: bool,
+    /// Why policy keeps it from being answered.
+    pub refusal: Option<String>,
+    /// Why its hook isn't the one asked for, or what shares the interface.
+    pub note: Option<String>,
+    /// Why it has no hook, though it should.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum InterfaceRole {
+    Pod,
+    Uplink,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HookKind {
+    XdpNative,
+    XdpGeneric,
+    Tcx,
+    Clsact,
+}
+
+impl HookKind {
+    const ALL: [Self; 4] = [Self::XdpNative, Self::XdpGeneric, Self::Tcx, Self::Clsact];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::XdpNative => "xdp-native",
+            Self::XdpGeneric => "xdp-generic",
+            Self::Tcx => "tcx",
+            Self::Clsact => "clsact",
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Metrics {
+    hooks: Family<[(&'static str, &'static str); 1], Gauge>,
+    failures: Gauge,
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let metrics = Self::default();
+        metrics.record(&[]);
+        let (hooks, failures) = (metrics.hooks.clone(), metrics.failures.clone());
+        registry.register("hooks", "Interfaces with a hook, by its kind", hooks);
+        let help = "Interfaces that should have a hook and don't";
+        registry.register("hook_failures", help, failures);
+        metrics
+    }
+
+    pub fn record(&self, interfaces: &[Hooked]) {
+        for kind in HookKind::ALL {
+            let count = interfaces.iter().map(|it| i64::from(it.hook == Some(kind)));
+            let gauge = self.hooks.get_or_create(&[("kind", kind.as_str())]);
+            gauge.set(count.sum());
+        }
+        let failures = interfaces.iter().map(|it| i64::from(it.error.is_some()));
+        self.failures.set(failures.sum());
+    }
+}
