@@ -4,6 +4,8 @@
 //! Data flows one way: `source` → `zone` → `kernel`, and `source` → `policy` → `hooks`.
 #![doc(hidden)]
 
+pub mod agent;
+pub mod cli;
 pub mod commands;
 pub mod explain;
 pub mod hooks;

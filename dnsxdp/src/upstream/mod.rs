@@ -68,7 +68,7 @@ pub struct Findings {
     pub denials: Standing,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Standing {
     #[default]
     Unaudited,

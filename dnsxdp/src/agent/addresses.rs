@@ -1,0 +1,24 @@
+//! The destinations whose queries are answered.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use crate::kernel::Roles;
+use crate::objects::ClusterDns;
+
+/// The addresses given, or else the DNS Service's.
+pub(super) fn dns_addresses(given: &[IpAddr], dns: &ClusterDns) -> BTreeMap<IpAddr, Roles> {
+    let everywhere = |address: &IpAddr| (*address, Roles::PodsAndUplinks);
+    if !given.is_empty() {
+        return given.iter().map(everywhere).collect();
+    }
+    let Some(service) = &dns.service else {
+        return BTreeMap::new();
+    };
+    // On an uplink, a query to an endpoint is one that another node has chosen to pass.
+    let endpoints = dns.slices.iter().flat_map(|slice| &slice.endpoints);
+    let endpoints = endpoints.map(|endpoint| (endpoint.address, Roles::Pods));
+    endpoints
+        .chain(service.cluster_ips().iter().map(everywhere))
+        .collect()
+}

@@ -1,0 +1,88 @@
+//! The command line.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use tokio::task::LocalSet;
+
+use crate::commands::{detach, run};
+
+/// Answers Kubernetes DNS queries inside the kernel, and passes the rest to the cluster's DNS
+#[derive(Parser)]
+#[command(name = "dnsxdp", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(Box<run::Args>),
+    Detach(detach::Args),
+    /// Print completions for a shell
+    #[command(hide = true)]
+    Completions {
+        shell: Shell,
+    },
+}
+
+impl Command {
+    async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Run(args) => run::run(&args).await?,
+            Self::Detach(args) => detach::run(&args).await?,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "dnsxdp", &mut script);
+                io::stdout().write_all(&script)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = LocalSet::new().block_on(&runtime, command.run());
+        // A manifest that is still being read must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        if tracing::enabled!(tracing::Level::ERROR) {
+            tracing::error!("{error:#}");
+        } else {
+            eprintln!("error: {error:#}");
+        }
+        ExitCode::FAILURE
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_do_not_clash() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn each_flag_of_the_agent_has_its_variable_and_its_line_in_the_manual() {
+        let manual = include_str!("../../docs/cli.md");
+        let cli = Cli::command();
+        for flag in cli.find_subcommand("run").unwrap().get_arguments() {
+            let name = flag.get_long().unwrap();
+            let variable = format!("DNSXDP_{}", name.to_uppercase().replace('-', "_"));
+            assert_eq!(flag.get_env(), Some(variable.as_ref()));
+            assert!(manual.contains(&format!("| `--{name}")), "--{name}");
+        }
+    }
+}
