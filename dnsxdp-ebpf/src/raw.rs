@@ -9,6 +9,8 @@ use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 use network_types::udp::UdpHdr;
 use network_types::vlan::VlanHdr;
 
+/// The longest frame that is answered: a query of 512 bytes, its headers and some padding.
+pub const MAX_FRAME: usize = 608;
 /// Covers every offset into a query or a reply.
 const OFFSET_MASK: usize = 0x7ff;
 
@@ -145,6 +147,29 @@ impl<'a> Frame<'a> {
             end: self.end,
             bytes: PhantomData,
         }
+    }
+
+    /// Moves `len` bytes from `offset` to the start. They are from 8 to [`MAX_FRAME`].
+    #[inline(always)]
+    pub fn move_to_front(&mut self, offset: usize, len: usize) -> Option<()> {
+        let last = self.at(offset + len - 8).word()?;
+        // Their bytes overlap, but no two references to them are ever alive together.
+        let (start, end) = (self.at(offset).start, self.end);
+        let mut from = Frame {
+            start,
+            end,
+            bytes: PhantomData,
+        };
+        let mut to = self.at(0);
+        for index in 0..MAX_FRAME / 8 {
+            if opaque(index * 8 + 8) > len {
+                break;
+            }
+            let word = from.word()?;
+            *to.step()? = word.to_le_bytes();
+        }
+        *self.at(len - 8).take()? = last.to_le_bytes();
+        Some(())
     }
 
     /// The `T` at the front, which stays there.

@@ -14,6 +14,14 @@ macro_rules! outcomes {
             /// In the order of their numbers.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
+            #[inline(always)]
+            pub const fn numbered(number: u64) -> Option<Self> {
+                $(if number == Self::$variant as u64 {
+                    return Some(Self::$variant);
+                })*
+                None
+            }
+
             /// The values of the metric's `outcome` and `reason` labels.
             pub const fn labels(self) -> (&'static str, &'static str) {
                 match self {

@@ -121,8 +121,8 @@ pub struct Interface(pub u64);
 impl Interface {
     pub const NONE: Self = Self(0);
 
-    pub const fn new(index: u32, role: Role, mtu: u16) -> Self {
-        Self(index as u64 | (mtu as u64) << 32 | (role as u64) << 48)
+    pub const fn new(index: u32, role: Role, mtu: u16, backed: bool) -> Self {
+        Self(index as u64 | (mtu as u64) << 32 | (role as u64) << 48 | (backed as u64) << 63)
     }
 
     /// Where an index may lie. Indexes come in runs, so they are scattered.
@@ -139,6 +139,12 @@ impl Interface {
     #[inline(always)]
     pub const fn mtu(self) -> usize {
         (self.0 >> 32 & 0xffff) as usize
+    }
+
+    /// Whether a tc hook stands behind its XDP hook, for replies that find no room there.
+    #[inline(always)]
+    pub const fn is_backed(self) -> bool {
+        self.0 >> 63 != 0
     }
 
     /// Whether its role is among `roles`.

@@ -5,18 +5,22 @@ use core::ffi::c_void;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{__sk_buff, BPF_F_MARK_MANGLED_0, BPF_F_PSEUDO_HDR};
 use aya_ebpf::helpers::{
-    bpf_redirect, bpf_redirect_peer, bpf_skb_change_tail, bpf_skb_load_bytes, bpf_xdp_adjust_tail,
-    bpf_xdp_load_bytes,
+    bpf_redirect, bpf_redirect_peer, bpf_skb_change_tail, bpf_skb_load_bytes, bpf_xdp_adjust_head,
+    bpf_xdp_adjust_tail, bpf_xdp_load_bytes,
 };
 use aya_ebpf::programs::{TcContext, XdpContext};
 use dnsxdp_ebpf::checksum::Sum;
-use dnsxdp_ebpf::layout::{Interface, MAX_REPLY, Role};
-use dnsxdp_ebpf::raw::Frame;
+use dnsxdp_ebpf::layout::{Interface, Outcome, Role};
+use dnsxdp_ebpf::raw::{Frame, MAX_FRAME};
 use dnsxdp_ebpf::responder::{Hook, Transport};
 
 const PACKET_HOST: u32 = 0;
 
-pub trait CopyOut: EbpfContext {
+/// What counting and sampling need of a hook.
+pub trait Observe: EbpfContext {
+    /// On an interface with both hooks, whether this one accounts for a query.
+    fn accounts_for(outcome: Outcome) -> bool;
+
     /// Fills `to` from the packet.
     fn copy_out(&self, offset: usize, to: &mut [u8]) -> bool;
 }
@@ -54,7 +58,16 @@ impl Hook for Xdp {
     fn resize(&mut self, from: usize, to: usize) -> bool {
         let by = to.wrapping_sub(from).cast_signed() as i32;
         // SAFETY: the context is valid, and no frame is borrowed.
-        unsafe { bpf_xdp_adjust_tail(self.0.ctx, by) == 0 }
+        if unsafe { bpf_xdp_adjust_tail(self.0.ctx, by) } == 0 {
+            return true;
+        }
+        // A veth's buffers are cut to size, but have some 200 bytes free in front.
+        // SAFETY: likewise.
+        if by <= 0 || unsafe { bpf_xdp_adjust_head(self.0.ctx, -by) } != 0 {
+            return false;
+        }
+        self.frame().move_to_front(to - from, from);
+        true
     }
 
     #[inline(always)]
@@ -70,7 +83,12 @@ impl EbpfContext for Xdp {
     }
 }
 
-impl CopyOut for Xdp {
+impl Observe for Xdp {
+    #[inline(always)]
+    fn accounts_for(outcome: Outcome) -> bool {
+        outcome != Outcome::NoRoom
+    }
+
     #[inline(always)]
     fn copy_out(&self, offset: usize, to: &mut [u8]) -> bool {
         let (place, len) = (to.as_mut_ptr().cast(), to.len() as u32);
@@ -122,7 +140,7 @@ impl Hook for Tc {
         // The stack has moved the outer tag aside.
         let two_tags = transport.is_tagged() && field!(self.skb(), vlan_present) != 0;
         let len = field!(self.skb(), len);
-        if two_tags || field!(self.skb(), gso_size) != 0 || len as usize > MAX_REPLY {
+        if two_tags || field!(self.skb(), gso_size) != 0 || len as usize > MAX_FRAME {
             return false;
         }
         self.frame().size() == len as usize || self.0.pull_data(len).is_ok()
@@ -154,7 +172,12 @@ impl EbpfContext for Tc {
     }
 }
 
-impl CopyOut for Tc {
+impl Observe for Tc {
+    #[inline(always)]
+    fn accounts_for(outcome: Outcome) -> bool {
+        outcome.is_answer() || matches!(outcome, Outcome::NoRoom | Outcome::Fault)
+    }
+
     #[inline(always)]
     fn copy_out(&self, offset: usize, to: &mut [u8]) -> bool {
         let (place, len) = (to.as_mut_ptr().cast(), to.len() as u32);

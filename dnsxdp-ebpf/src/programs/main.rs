@@ -15,11 +15,11 @@ use aya_ebpf::helpers::bpf_jiffies64;
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use aya_log_ebpf::error;
-use dnsxdp_ebpf::layout::{Outcome, Sample};
+use dnsxdp_ebpf::layout::{Interface, Outcome, Sample};
 use dnsxdp_ebpf::raw::{forget, fresh, opaque};
 use dnsxdp_ebpf::responder::{self, Hook, Scratch, locate};
 
-use crate::hooks::{CopyOut, Tc, Xdp};
+use crate::hooks::{Observe, Tc, Xdp};
 
 #[xdp(frags)]
 pub fn dnsxdp_xdp(context: XdpContext) -> u32 {
@@ -47,7 +47,7 @@ pub fn dnsxdp_tc_dns(context: TcContext) -> i32 {
     let mut hook = Tc(context);
     match serve(&mut hook) {
         Fate::Pass => TC_ACT_UNSPEC,
-        Fate::Reply(scratch) => hook.send_back(scratch.interface),
+        Fate::Reply(interface) => hook.send_back(interface),
         Fate::Drop => TC_ACT_SHOT,
     }
 }
@@ -61,9 +61,9 @@ pub fn dnsxdp_clock(context: XdpContext) -> u32 {
     xdp_action::XDP_PASS
 }
 
-enum Fate<'a> {
+enum Fate {
     Pass,
-    Reply(&'a Scratch),
+    Reply(Interface),
     Drop,
 }
 
@@ -74,7 +74,7 @@ fn now() -> u64 {
 }
 
 #[inline(always)]
-fn serve(hook: &mut (impl Hook + CopyOut)) -> Fate<'static> {
+fn serve<H: Hook + Observe>(hook: &mut H) -> Fate {
     let Some(transport) = locate(hook.frame()) else {
         return Fate::Pass;
     };
@@ -90,15 +90,22 @@ fn serve(hook: &mut (impl Hook + CopyOut)) -> Fate<'static> {
     forget(scratch);
 
     let outcome = responder::respond(hook, transport, &maps::Kernel, settings, scratch, now());
-    maps::count(outcome);
-    if now() < fresh(&settings.sample_until) {
-        sample(hook, scratch, outcome);
+    // By way of the map, so that the verifier checks the rest once and not for each outcome.
+    scratch.outcome = outcome as u64;
+    forget(scratch);
+    if !scratch.interface.is_backed() || H::accounts_for(scratch.outcome()) {
+        maps::count(scratch.outcome());
+        forget(scratch);
+        if now() < fresh(&settings.sample_until) {
+            sample(hook, scratch);
+        }
     }
     forget(scratch);
+    let (outcome, interface) = (scratch.outcome(), scratch.interface);
     scratch.busy = 0;
 
     if outcome.is_answer() {
-        Fate::Reply(scratch)
+        Fate::Reply(interface)
     } else if outcome == Outcome::Fault {
         error!(hook, "dropped a query whose reply could not be written");
         Fate::Drop
@@ -108,14 +115,14 @@ fn serve(hook: &mut (impl Hook + CopyOut)) -> Fate<'static> {
 }
 
 #[inline(always)]
-fn sample(hook: &mut (impl Hook + CopyOut), scratch: &Scratch, outcome: Outcome) {
+fn sample(hook: &mut (impl Hook + Observe), scratch: &Scratch) {
     let Some(mut entry) = maps::samples.reserve(0) else {
         return;
     };
     // SAFETY: the ring's memory is initialized, and any bytes are a `Sample`.
     let sample: &mut Sample = unsafe { entry.assume_init_mut() };
     sample.source = bytemuck::must_cast(scratch.source);
-    sample.outcome = outcome as u32;
+    sample.outcome = scratch.outcome as u32;
     sample.interface = hook.interface();
     sample.len = 0;
     let len = hook.frame().size().saturating_sub(scratch.name());

@@ -2,18 +2,11 @@
 
 use super::{Maps, Scratch, Step, require};
 use crate::layout::{Address, INTERFACE_PROBES, Interface, Networks, Outcome, Role, Settings};
-use crate::raw::{forget, fresh, opaque};
+use crate::raw::{fresh, opaque};
 
 #[inline(always)]
-pub(super) fn admit(
-    index: u32,
-    maps: &impl Maps,
-    settings: &Settings,
-    scratch: &mut Scratch,
-) -> Step {
-    scratch.interface = find_interface(settings, index).ok_or(Outcome::Interface)?;
-    forget(scratch);
-
+pub(super) fn admit(maps: &impl Maps, settings: &Settings, scratch: &Scratch) -> Step {
+    require(scratch.interface != Interface::NONE, Outcome::Interface)?;
     let first = if scratch.is_ipv4() {
         &settings.first_ipv4
     } else {
@@ -39,10 +32,11 @@ pub(super) fn admit(
 }
 
 #[inline(always)]
-fn find_interface(settings: &Settings, index: u32) -> Option<Interface> {
+pub(super) fn find_interface(settings: &Settings, index: u32) -> Interface {
     (0..INTERFACE_PROBES)
         .map(|probe| Interface(fresh(&settings.interfaces[Interface::slot(index, probe)])))
         .find(|interface| interface.index() == index)
+        .unwrap_or(Interface::NONE)
 }
 
 #[inline(always)]

@@ -85,12 +85,13 @@ fn steps(
     now: u64,
 ) -> Step<Outcome> {
     scratch.start(transport);
+    scratch.interface = admit::find_interface(settings, hook.interface());
     require(hook.gather(transport), Outcome::Unsupported)?;
     forget(scratch);
     packet::read(hook.frame(), scratch)?;
     forget(scratch);
     require(now < fresh(&settings.lease), Outcome::Lease)?;
-    admit::admit(hook.interface(), maps, settings, scratch)?;
+    admit::admit(maps, settings, scratch)?;
     forget(scratch);
 
     let mut frame = hook.frame();

@@ -10,7 +10,7 @@ use super::{DNS_HEADER, Scratch, Step, require};
 use crate::checksum::Sum;
 use crate::layout::Outcome::{Malformed, Source, Unsupported};
 use crate::layout::{Address, mapped};
-use crate::raw::{Frame, Unaligned};
+use crate::raw::{Frame, MAX_FRAME, Unaligned};
 
 pub(super) const UDP: u8 = IpProto::Udp as u8;
 /// With the root for a name.
@@ -75,6 +75,7 @@ pub(super) fn read(mut frame: Frame, scratch: &mut Scratch) -> Step {
     require(scratch.udp + udp_len <= scratch.frame_len, Malformed)?;
     require(udp_len >= UdpHdr::LEN + MIN_QUERY, Malformed)?;
     require(udp_len <= UdpHdr::LEN + MAX_QUERY, Unsupported)?;
+    require(scratch.frame_len <= MAX_FRAME, Unsupported)?;
     scratch.udp_len = udp_len;
     scratch.port_sum = Sum::of(udp & 0xffff_ffff);
     scratch.checksum = udp >> 48;

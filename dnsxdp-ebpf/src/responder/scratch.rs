@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{DNS_HEADER, Transport};
 use crate::checksum::Sum;
 use crate::hash::Hasher;
-use crate::layout::{Address, Interface, MAX_REPLY};
+use crate::layout::{Address, Interface, MAX_REPLY, Outcome};
 
 /// The longest query that is answered.
 pub(super) const MAX_QUERY: usize = 512;
@@ -18,6 +18,7 @@ pub(super) const NAME_WORDS: usize = 32;
 pub struct Scratch {
     /// Set while a program works here.
     pub busy: u64,
+    pub outcome: u64,
 
     pub(super) ip: usize,
     pub(super) udp: usize,
@@ -66,6 +67,11 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    #[inline(always)]
+    pub fn outcome(&self) -> Outcome {
+        Outcome::numbered(self.outcome).unwrap_or(Outcome::Fault)
+    }
+
     #[inline(always)]
     pub(super) fn start(&mut self, transport: Transport) {
         self.ip = transport.ip;

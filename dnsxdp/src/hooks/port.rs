@@ -108,7 +108,14 @@ impl Port {
                 InterfaceRole::Pod => Role::Pod,
                 InterfaceRole::Uplink => Role::Uplink,
             };
-            interfaces.set(self.device.index, mtu.map(|mtu| Admission { role, mtu }))?;
+            interfaces.set(
+                self.device.index,
+                mtu.map(|mtu| Admission {
+                    role,
+                    mtu,
+                    backed: false,
+                }),
+            )?;
             self.admitted = mtu;
         }
         Ok(())

@@ -11,6 +11,8 @@ use super::mapping::{Mapping, setting};
 pub struct Admission {
     pub role: Role,
     pub mtu: u32,
+    /// It has both hooks, and each query must still be counted once.
+    pub backed: bool,
 }
 
 pub struct Interfaces(pub(super) Arc<Mapping>);
@@ -26,11 +28,11 @@ impl Interfaces {
         match (holding(index), admission) {
             (None, None) => {}
             (Some(word), None) => self.0.set(word, Interface::NONE.0),
-            (word, Some(Admission { role, mtu })) => {
+            (word, Some(Admission { role, mtu, backed })) => {
                 let word = word.or_else(|| holding(Interface::NONE.index()));
                 let word = word.context("the table of interfaces is full")?;
                 let mtu = mtu.try_into().unwrap_or(u16::MAX);
-                self.0.set(word, Interface::new(index, role, mtu).0);
+                self.0.set(word, Interface::new(index, role, mtu, backed).0);
             }
         }
         Ok(())
