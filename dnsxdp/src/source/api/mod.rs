@@ -10,6 +10,8 @@ mod list;
 mod pace;
 mod query;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::sync::Arc;

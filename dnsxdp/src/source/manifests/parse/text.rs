@@ -15,8 +15,7 @@ pub fn to_json(bytes: Vec<u8>, format: Format) -> Result<String, Fault> {
         return Err(Fault::new(line_at(&text, offset), cause));
     }
     if format == Format::Json || text.trim_start().starts_with(['{', '[']) {
-        let mut values = serde_json::Deserializer::from_str(&text).into_iter::<IgnoredAny>();
-        match values.find_map(Result::err) {
+        match syntax_error(&text) {
             None => return check_depth(text),
             // If it is too deep as well, that is the more useful thing to hear.
             Some(error) if format == Format::Json => {
@@ -25,8 +24,15 @@ pub fn to_json(bytes: Vec<u8>, format: Format) -> Result<String, Fault> {
             Some(_) => {}
         }
     }
+    let json = yaml::to_json(&text)?;
+    debug_assert!(syntax_error(&json).is_none(), "{json}");
     // Aliases can make it deeper than it was written.
-    check_depth(yaml::to_json(&text)?)
+    check_depth(json)
+}
+
+fn syntax_error(json: &str) -> Option<serde_json::Error> {
+    let mut values = serde_json::Deserializer::from_str(json).into_iter::<IgnoredAny>();
+    values.find_map(Result::err)
 }
 
 /// Bytes that aren't valid become U+FFFD. Names are ASCII, so that touches only comments and such.

@@ -1,0 +1,257 @@
+//! What a real API server can't be made to send, from a scripted one on the loopback.
+
+use std::{
+    fs,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    objects::{Change, Key, PolicyChange, ServiceKind},
+    source::{self, Args, Event},
+};
+
+const OK: &str = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n";
+const SERVICES: &str = "/api/v1/services";
+
+/// The whole reply to the `n`th request for a path, if it is a special one. A list is otherwise
+/// empty, and a watch quiet until its time is up.
+type Script = fn(path: &str, n: usize) -> Option<String>;
+
+struct Stage {
+    events: mpsc::Receiver<Event>,
+    requests: Arc<Mutex<Vec<(String, Instant)>>>,
+}
+
+impl Stage {
+    async fn new(script: Script) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = format!("http://{}", listener.local_addr().unwrap());
+        let requests = Arc::<Mutex<Vec<_>>>::default();
+        let log = requests.clone();
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                tokio::spawn(serve(stream, script, log.clone()));
+            }
+        });
+
+        let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+        let config = json!({
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+            "clusters": [{"name": "a", "cluster": {"server": server, "insecure-skip-tls-verify": true}}],
+        });
+        fs::write(&kubeconfig, config.to_string()).unwrap();
+        let args = Args {
+            kubeconfig: Some(kubeconfig.path().into()),
+            node_name: Some("here".into()),
+            max_stale: Duration::from_secs(3),
+            ..Args::default()
+        };
+        let events = source::start(&args, &mut Registry::default())
+            .await
+            .unwrap();
+        Self { events, requests }
+    }
+
+    /// Skips events until `pick` takes one.
+    async fn next<T>(&mut self, pick: impl Fn(Event) -> Option<T>) -> T {
+        let search = async {
+            loop {
+                if let Some(picked) = pick(self.events.recv().await.unwrap()) {
+                    return picked;
+                }
+            }
+        };
+        timeout(Duration::from_secs(30), search).await.unwrap()
+    }
+
+    async fn next_live(&mut self) -> Instant {
+        self.next(|event| {
+            if let Event::Live(time) = event {
+                Some(time)
+            } else {
+                None
+            }
+        })
+        .await
+    }
+
+    async fn next_services(&mut self) -> Change<crate::objects::Service> {
+        self.next(|event| {
+            if let Event::Services(change) = event {
+                Some(change)
+            } else {
+                None
+            }
+        })
+        .await
+    }
+
+    fn requests_for(&self, path: &str) -> Vec<(String, Instant)> {
+        let requests = self.requests.lock().unwrap();
+        requests
+            .iter()
+            .filter(|(url, _)| url.starts_with(path))
+            .cloned()
+            .collect()
+    }
+}
+
+async fn serve(stream: TcpStream, script: Script, log: Arc<Mutex<Vec<(String, Instant)>>>) {
+    let mut lines = BufReader::new(stream).lines();
+    let Ok(Some(request)) = lines.next_line().await else {
+        return;
+    };
+    while lines
+        .next_line()
+        .await
+        .is_ok_and(|line| line.is_some_and(|line| !line.is_empty()))
+    {}
+    let url = request.split(' ').nth(1).unwrap();
+    let (path, query) = url.split_once('?').unwrap();
+    let earlier = {
+        let mut log = log.lock().unwrap();
+        log.push((url.to_owned(), Instant::now()));
+        log.iter().filter(|(url, _)| url.starts_with(path)).count() - 1
+    };
+    let reply = match script(path, earlier) {
+        Some(reply) => reply,
+        None if query.contains("watch=true") => {
+            sleep(Duration::from_secs(1)).await;
+            OK.to_owned()
+        }
+        None => list(&[]),
+    };
+    let _ = lines.into_inner().write_all(reply.as_bytes()).await;
+}
+
+fn list(items: &[Value]) -> String {
+    format!(
+        "{OK}{}",
+        json!({"metadata": {"resourceVersion": "1"}, "items": items})
+    )
+}
+
+fn watch(events: &[(&str, Value)]) -> String {
+    let lines = events
+        .iter()
+        .map(|(kind, object)| json!({"type": kind, "object": object}));
+    lines.fold(OK.to_owned(), |reply, line| format!("{reply}{line}\n"))
+}
+
+fn service(name: &str, spec: &Value) -> Value {
+    json!({"metadata": {"namespace": "kube-system", "name": name, "resourceVersion": "7"}, "spec": spec})
+}
+
+#[tokio::test]
+async fn a_malformed_object_stops_no_other_and_still_exists() {
+    let mut stage = Stage::new(|path, n| {
+        let (good, bad) = (
+            service("good", &json!({"clusterIP": "None"})),
+            service("bad", &json!(1)),
+        );
+        match (path, n) {
+            (SERVICES, 0) => Some(list(&[json!("nameless"), bad, good])),
+            (SERVICES, 1) => Some(watch(&[("ADDED", json!({})), ("DELETED", bad)])),
+            _ => None,
+        }
+    })
+    .await;
+    let Change::Replace(listed) = stage.next_services().await else {
+        panic!("a list comes first");
+    };
+    let kinds: Vec<_> = listed.into_iter().map(|service| service.kind).collect();
+    assert_eq!(
+        kinds,
+        [ServiceKind::ClusterIp(Vec::new()), ServiceKind::Headless]
+    );
+    assert_eq!(
+        stage.next_services().await,
+        Change::Delete(Key::new("kube-system", "bad"))
+    );
+}
+
+#[tokio::test]
+async fn a_watch_that_ends_early_or_badly_proves_nothing_and_is_resumed() {
+    let mut stage = Stage::new(|path, n| match (path, n) {
+        (SERVICES, 1) => Some(watch(&[(
+            "BOOKMARK",
+            json!({"metadata": {"resourceVersion": "5"}}),
+        )])),
+        (SERVICES, 2) => Some(format!("{OK}{{\"type\": \"ADD")),
+        (SERVICES, 3) => Some(format!("{OK}<html>\n")),
+        _ => None,
+    })
+    .await;
+    // The other watches prove themselves every second, so this one holds the proof back.
+    let mut proof = stage.next_live().await;
+    while proof <= stage.requests_for(SERVICES)[0].1 {
+        proof = stage.next_live().await;
+    }
+    let requests = stage.requests_for(SERVICES);
+    assert!(requests.len() >= 5, "{requests:?}");
+    assert!(
+        requests[2..]
+            .iter()
+            .all(|(url, _)| url.ends_with("resourceVersion=5"))
+    );
+}
+
+#[tokio::test]
+async fn retry_after_is_honoured_and_nothing_is_live_before_every_list() {
+    let mut stage = Stage::new(|path, n| {
+        let busy = "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 2\r\nConnection: close\r\n\r\n";
+        (path == SERVICES && n == 0).then(|| busy.to_owned())
+    })
+    .await;
+    stage.next_live().await;
+    let requests = stage.requests_for(SERVICES);
+    assert!(requests[1].1 - requests[0].1 >= Duration::from_secs(2));
+}
+
+#[tokio::test]
+async fn the_watch_on_the_dns_pods_follows_their_services_selector() {
+    const PODS: &str = "/api/v1/namespaces/kube-system/pods";
+    let mut stage = Stage::new(|path, n| {
+        let dns = |selector| service("kube-dns", &json!({"selector": selector}));
+        match (path, n) {
+            (SERVICES, 0) => Some(list(&[dns(json!({"app": "old"}))])),
+            (SERVICES, 2) => Some(watch(&[("MODIFIED", dns(json!({"app": "new"})))])),
+            (SERVICES, 4) => Some(watch(&[("MODIFIED", dns(json!({})))])),
+            _ => None,
+        }
+    })
+    .await;
+    for _ in ["old", "new", "none"] {
+        let listed = |event| {
+            matches!(
+                event,
+                Event::Policy(PolicyChange::DnsPods(Change::Replace(_)))
+            )
+        };
+        stage.next(|event| listed(event).then_some(())).await;
+    }
+    let requests = stage.requests_for(PODS);
+    assert!(requests[0].0.contains("labelSelector=app%3Dold"));
+    assert!(
+        requests
+            .last()
+            .unwrap()
+            .0
+            .contains("labelSelector=app%3Dnew")
+    );
+
+    let unselected = Instant::now();
+    while stage.next_live().await < unselected + Duration::from_secs(1) {}
+    assert!(stage.requests_for(PODS).len() <= requests.len() + 1);
+}
