@@ -2,6 +2,7 @@
 
 mod build;
 mod dist;
+mod fuzz;
 mod lint;
 mod run;
 mod setup;
@@ -34,6 +35,8 @@ enum Task {
     Test(test::Args),
     /// Run the long forms of the tests
     Soak(suites::Selection),
+    /// Fuzz what reads packets and manifests
+    Fuzz(fuzz::Args),
     /// Measure the release build beside other DNS servers
     #[command(disable_help_flag = true)]
     Bench {
@@ -62,6 +65,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Run(args) => run::run(&args),
         Task::Test(args) => test::test(&args),
         Task::Soak(selection) => test::soak(&selection),
+        Task::Fuzz(args) => fuzz::fuzz(&args),
         Task::Bench { args } => bench(&args),
         Task::Dist(args) => dist::dist(&args),
     }

@@ -25,6 +25,8 @@ pub enum Need {
     Checks,
     /// The servers that the benchmark compares with.
     Peers,
+    /// The build of libFuzzer.
+    Fuzz,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,6 +133,7 @@ impl Need {
                 (OwnProgram("qemu-system-x86_64"), Unpacked(debian::QEMU)),
                 (OldKernel, Unpacked(&[debian::OLD_KERNEL])),
             ],
+            Self::Fuzz => vec![(Program("g++"), System("g++"))],
             Self::Peers => vec![
                 (Program("knotd"), Unpacked(&["knot"])),
                 (Program("nsd"), Unpacked(&["nsd"])),
