@@ -8,7 +8,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use tokio::task::LocalSet;
 
-use crate::commands::{detach, run};
+use crate::commands::output::conclude;
+use crate::commands::{audit, detach, dump, explain, run, status, top};
 
 /// Answers Kubernetes DNS queries inside the kernel, and passes the rest to the cluster's DNS
 #[derive(Parser)]
@@ -21,6 +22,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::Args>),
+    Explain(Box<explain::Args>),
+    Status(status::Args),
+    Dump(dump::Args),
+    Top(top::Args),
+    Audit(audit::Args),
     Detach(detach::Args),
     /// Print completions for a shell
     #[command(hide = true)]
@@ -33,6 +39,11 @@ impl Command {
     async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(&args).await?,
+            Self::Explain(args) => return Ok(conclude(explain::run(*args).await)),
+            Self::Status(args) => return Ok(conclude(status::run(&args))),
+            Self::Dump(args) => return Ok(conclude(dump::run(&args))),
+            Self::Top(args) => return Ok(conclude(top::run(&args))),
+            Self::Audit(args) => return Ok(conclude(audit::run(&args).await)),
             Self::Detach(args) => detach::run(&args).await?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -1,6 +1,7 @@
 //! Reads a running agent's maps through their pins, which takes no more privilege than loading.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -29,20 +30,26 @@ impl QueryCounters {
 pub struct Inspector {
     dir: PathBuf,
     settings: Mapping,
+    settings_id: u32,
     tick: Tick,
 }
 
 impl Inspector {
+    pub fn is_absent(dir: &Path) -> bool {
+        dir.join(STATUS).try_exists().is_ok_and(|exists| !exists)
+    }
+
     pub fn open(dir: &Path) -> Result<Self> {
-        let missing = dir.join(STATUS).try_exists().is_ok_and(|exists| !exists);
         ensure!(
-            !missing,
+            !Self::is_absent(dir),
             "no agent has its maps in {}: start `dnsxdp run` on this node, or give its --pin-dir",
             dir.display()
         );
+        let settings = open_pin(dir, "settings")?;
         Ok(Self {
             dir: dir.to_owned(),
-            settings: Mapping::new::<Settings>(&open_pin(dir, "settings")?)?,
+            settings: Mapping::new::<Settings>(&settings)?,
+            settings_id: settings.info()?.id(),
             tick: Tick::measure()?,
         })
     }
@@ -50,6 +57,14 @@ impl Inspector {
     /// Pins outlast an agent that was killed.
     pub fn agent_runs(&self) -> Result<bool> {
         is_locked(&self.dir)
+    }
+
+    /// Whether the agent whose maps were opened still runs. Its successor has maps of its own.
+    pub fn is_current(&self) -> Result<bool> {
+        let Ok(pinned) = open_pin(&self.dir, "settings") else {
+            return Ok(false);
+        };
+        Ok(pinned.info()?.id() == self.settings_id && self.agent_runs()?)
     }
 
     pub fn lease_remaining(&self) -> Duration {
@@ -80,11 +95,19 @@ impl Inspector {
         self.map(name)
     }
 
+    /// Takes the ring from any other sampler, which may be one that its user has long forgotten.
     pub fn sampler(&self) -> Result<Sampler<'_>> {
-        Ok(Sampler {
+        self.settings.set(setting!(sample_until), 0);
+        // Time for the other to notice, and to leave the reading position alone.
+        std::thread::sleep(Duration::from_millis(100));
+        let mut sampler = Sampler {
             ring: self.map("samples")?,
             inspector: self,
-        })
+            until: 0,
+        };
+        // These are of an earlier time.
+        while sampler.take().is_some() {}
+        Ok(sampler)
     }
 
     fn map<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
@@ -97,18 +120,28 @@ impl Inspector {
     }
 }
 
-/// Reads sampled queries. The ring has one reading position, so two samplers get a share each.
+/// Reads sampled queries. The ring has one reading position, so there is one sampler at a time.
 pub struct Sampler<'a> {
     ring: RingBuf<MapData>,
     inspector: &'a Inspector,
+    /// The deadline that this sampler last set.
+    until: u64,
 }
 
 impl Sampler<'_> {
-    /// Has the kernel sample for this long from now. Without a renewal it stops by itself.
-    pub fn renew(&self, span: Duration) {
+    /// Has the kernel sample for a second from now; without a renewal it stops by itself. Returns
+    /// false if another sampler has taken over.
+    #[must_use]
+    pub fn renew(&mut self) -> bool {
         let Inspector { settings, tick, .. } = self.inspector;
-        let until = tick.estimate(settings) + tick.count(span);
-        settings.set(setting!(sample_until), until);
+        let until = tick.estimate(settings) + tick.count(Duration::from_secs(1));
+        let deadline = &settings[setting!(sample_until)];
+        let swapped =
+            deadline.compare_exchange(self.until, until, Ordering::SeqCst, Ordering::SeqCst);
+        if swapped.is_ok() {
+            self.until = until;
+        }
+        swapped.is_ok()
     }
 
     /// The next sample that waits, if any. The kernel wakes nobody, so poll.

@@ -1,6 +1,7 @@
 //! The kernel's side: loads the programs, and writes and reads their maps.
 
 mod clock;
+mod contents;
 mod control;
 mod encode;
 mod front;
@@ -15,6 +16,7 @@ mod records;
 mod services;
 mod table;
 
+pub use contents::{Contents, RecordSet};
 pub use control::{Control, Roles};
 pub use dnsxdp_ebpf::layout::{Outcome, Role};
 pub use inspect::{Counts, Inspector, QueryCounters, Sampler};

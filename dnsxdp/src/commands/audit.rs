@@ -1,0 +1,284 @@
+//! `dnsxdp audit`: compares every record in the kernel with the cluster's DNS.
+
+use std::io::{self, IsTerminal, Write};
+use std::net::{IpAddr, SocketAddr};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use hickory_proto::rr::RecordType;
+use serde::Serialize;
+use tokio::time::sleep;
+
+use super::output::{self, BAD, Escaped, FINDING, GOOD, TROUBLE, WARN};
+use super::pinned;
+use crate::kernel::{Contents, Inspector, RecordSet};
+use crate::objects::ClusterDns;
+use crate::upstream::{self, Check, Client, Expected, Verdict};
+use crate::zone::{Domain, Level};
+
+/// After this many queries in a row without a reply, the rest would fare no better.
+const MAX_SILENCE: u32 = 3;
+/// A long TTL must not make the command seem to hang.
+const MAX_WAIT: u32 = 60;
+
+/// Compare every record in the kernel with the cluster's DNS, and list the differences
+///
+/// A difference is asked about again after the TTL, so that a cache or a moving pod doesn't count.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Example:
+  dnsxdp audit --rate 50
+
+Exit codes: 0 all agree, 1 some differ, 2 some could not be compared")]
+pub struct Args {
+    /// The most queries to send in a second
+    #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    rate: u32,
+
+    /// Ask this server, over TCP [default: the agent's DNS addresses]
+    #[arg(
+        long,
+        env = "DNSXDP_DNS_ADDRESS",
+        value_name = "IP",
+        value_delimiter = ','
+    )]
+    dns_address: Vec<IpAddr>,
+
+    #[command(flatten)]
+    pinned: pinned::Args,
+}
+
+#[derive(Default, Serialize)]
+struct Audit {
+    checked: usize,
+    agreed: usize,
+    differences: Vec<Item>,
+    inconclusive: Vec<Item>,
+}
+
+#[derive(Serialize)]
+struct Item {
+    name: String,
+    r#type: &'static str,
+    why: String,
+}
+
+pub async fn run(args: &Args) -> Result<ExitCode> {
+    let inspector = Inspector::open(&args.pinned.pin_dir)?;
+    let report = pinned::report(&inspector)?;
+    let level = pinned::level(&report)?;
+    let domain: Domain = report
+        .domain
+        .context("the agent has no records yet; `dnsxdp status` says why")?
+        .parse()?;
+    let given = if args.dns_address.is_empty() {
+        &report.dns_addresses
+    } else {
+        &args.dns_address
+    };
+    let mut asker = Asker::new(upstream::servers(&ClusterDns::default(), given), args.rate);
+
+    let contents = Contents::open(&inspector)?;
+    let mut checks: Vec<_> = contents
+        .all()?
+        .into_iter()
+        .filter_map(|set| check_of(set, level))
+        .collect();
+    if report.denies {
+        let probes = upstream::denial_probes("default", &mut fastrand::Rng::new());
+        checks.extend(
+            probes
+                .iter()
+                .map(|stem| Check::of_denial(stem, RecordType::A, &domain)),
+        );
+    }
+    let mut audit = Audit::default();
+    let mut doubtful = Vec::new();
+    let mut bar = Bar::new(checks.len());
+    for check in checks {
+        match asker.ask(&check).await? {
+            Verdict::Agreed => audit.add(check, Verdict::Agreed),
+            _ => doubtful.push(check),
+        }
+        bar.advance();
+    }
+    drop(bar);
+
+    if !doubtful.is_empty() {
+        let wait = (inspector.ttl() + 1).min(MAX_WAIT);
+        eprintln!(
+            "{} in doubt; asking again in {wait} s, when caches have expired.",
+            doubtful.len()
+        );
+        sleep(Duration::from_secs(wait.into())).await;
+    }
+    let mut bar = Bar::new(doubtful.len());
+    for old in doubtful {
+        // The record may have changed or gone meanwhile.
+        let check = if matches!(old.expected, Expected::Denial(_)) {
+            Some(old)
+        } else {
+            let mut sets = contents.of(&old.name, domain.as_str())?.into_iter();
+            sets.find(|set| set.kind == old.kind)
+                .and_then(|set| check_of(set, level))
+        };
+        if let Some(check) = check {
+            let verdict = asker.ask(&check).await?;
+            audit.add(check, verdict);
+        }
+        bar.advance();
+    }
+    drop(bar);
+
+    output::print(&audit, args.pinned.json, write)?;
+    Ok(ExitCode::from(
+        match (&audit.differences[..], &audit.inconclusive[..]) {
+            ([], []) => 0,
+            ([], _) => TROUBLE,
+            _ => FINDING,
+        },
+    ))
+}
+
+/// `None` if the kernel holds the set but never answers from it.
+fn check_of(set: RecordSet, level: Level) -> Option<Check> {
+    if set.overflows || (level == Level::PodA && set.kind != RecordType::A) {
+        return None;
+    }
+    let mut data = set.data;
+    data.sort_unstable();
+    let is_host = set.kind.is_ip_addr() && set.name.split('.').nth(3) == Some("svc");
+    let expected = if is_host {
+        Expected::HostAddresses(data)
+    } else {
+        Expected::Records(data)
+    };
+    Some(Check {
+        name: set.name,
+        kind: set.kind,
+        expected,
+    })
+}
+
+impl Audit {
+    fn add(&mut self, check: Check, verdict: Verdict) {
+        let item = |why| Item {
+            name: check.name,
+            r#type: check.kind.into(),
+            why,
+        };
+        self.checked += 1;
+        match verdict {
+            Verdict::Agreed => self.agreed += 1,
+            Verdict::Disagreed(why) => self.differences.push(item(why)),
+            Verdict::Inconclusive(why) => self.inconclusive.push(item(why)),
+        }
+    }
+}
+
+/// Sends one query at a time, at a limited rate.
+struct Asker {
+    client: Client,
+    gap: Duration,
+    due: Instant,
+    silence: u32,
+}
+
+impl Asker {
+    fn new(servers: Vec<SocketAddr>, rate: u32) -> Self {
+        Self {
+            client: Client::new(servers),
+            gap: Duration::from_secs(1) / rate,
+            due: Instant::now(),
+            silence: 0,
+        }
+    }
+
+    async fn ask(&mut self, check: &Check) -> Result<Verdict> {
+        /// Timers are coarse, so a high rate needs to catch up a little. A stall earns no more.
+        const SLACK: Duration = Duration::from_millis(5);
+        match self.due.checked_duration_since(Instant::now()) {
+            Some(wait) => sleep(wait).await,
+            None => self.due += self.due.elapsed().saturating_sub(SLACK),
+        }
+        self.due += self.gap;
+        match self.client.ask(&check.name, check.kind).await {
+            Ok(reply) => {
+                self.silence = 0;
+                Ok(check.judge(&reply))
+            }
+            Err(error) => {
+                self.silence += 1;
+                ensure!(
+                    self.silence < MAX_SILENCE,
+                    "can't ask the cluster's DNS: {error:#}"
+                );
+                Ok(Verdict::Inconclusive(format!("{check}: {error:#}")))
+            }
+        }
+    }
+}
+
+/// A progress bar on standard error, if that is a terminal. Dropping it wipes it.
+struct Bar {
+    done: usize,
+    total: usize,
+    drawn: Option<Instant>,
+}
+
+impl Bar {
+    const WIDTH: usize = 40;
+
+    fn new(total: usize) -> Self {
+        Self {
+            done: 0,
+            total,
+            drawn: None,
+        }
+    }
+
+    fn advance(&mut self) {
+        self.done += 1;
+        let is_due = self
+            .drawn
+            .is_none_or(|drawn| drawn.elapsed() > Duration::from_millis(100));
+        if is_due && io::stderr().is_terminal() {
+            let filled = "#".repeat(Self::WIDTH * self.done / self.total);
+            eprint!(
+                "\r[{filled:<width$}] {}/{}",
+                self.done,
+                self.total,
+                width = Self::WIDTH
+            );
+            self.drawn = Some(Instant::now());
+        }
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        if self.drawn.is_some() {
+            eprint!("\r\x1b[K");
+        }
+    }
+}
+
+fn write(out: &mut dyn Write, audit: &Audit) -> io::Result<()> {
+    for item in &audit.differences {
+        writeln!(out, "{BAD}differs{BAD:#}       {}", Escaped(&item.why))?;
+    }
+    for item in &audit.inconclusive {
+        writeln!(out, "{WARN}inconclusive{WARN:#}  {}", Escaped(&item.why))?;
+    }
+    let style = if audit.agreed == audit.checked {
+        GOOD
+    } else {
+        WARN
+    };
+    writeln!(
+        out,
+        "{style}{} of {} answers agree{style:#} with the cluster's DNS",
+        audit.agreed, audit.checked
+    )
+}

@@ -1,0 +1,165 @@
+//! `dnsxdp dump`: what the kernel's maps hold, as a zone file.
+
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::output::{self, DIM, Escaped, FINDING};
+use super::pinned;
+use crate::kernel::{Contents, Inspector, RecordSet};
+use crate::zone::{Domain, reverse_name};
+
+/// Print the records that the kernel holds, as a zone file
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  dnsxdp dump
+  dnsxdp dump web-0.nginx.default
+
+Exit codes: 0 done, 1 the kernel has no record of NAME, 2 could not find out")]
+pub struct Args {
+    /// Only this name, with the bpftool command that shows it. It may end at the namespace, or be
+    /// an address
+    #[arg(value_parser = name)]
+    name: Option<Domain>,
+
+    #[command(flatten)]
+    pinned: pinned::Args,
+}
+
+fn name(text: &str) -> Result<Domain> {
+    match text.parse::<IpAddr>() {
+        Ok(address) => reverse_name(address).parse(),
+        Err(_) => text.parse(),
+    }
+}
+
+#[derive(Serialize)]
+struct Dump {
+    records: Vec<Records>,
+    /// For one name.
+    bpftool: Vec<String>,
+    #[serde(skip)]
+    remarks: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Records {
+    name: String,
+    r#type: &'static str,
+    ttl: u32,
+    data: Vec<String>,
+    /// The name has more than any reply can take, so the query passes.
+    overflows: bool,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let inspector = Inspector::open(&args.pinned.pin_dir)?;
+    let contents = Contents::open(&inspector)?;
+    let mut dump = Dump {
+        records: Vec::new(),
+        bpftool: Vec::new(),
+        remarks: Vec::new(),
+    };
+    if !inspector.agent_runs()? || inspector.lease_remaining().is_zero() {
+        dump.remarks
+            .push("these records may be out of date; `dnsxdp status` says why".to_owned());
+    }
+    let sets = if let Some(name) = &args.name {
+        let domain = pinned::report(&inspector)?.domain.unwrap_or_default();
+        let mut sets = Vec::new();
+        for whole in [
+            name.to_string(),
+            format!("{name}.{domain}"),
+            format!("{name}.svc.{domain}"),
+        ] {
+            if sets.is_empty() {
+                sets = contents.of(&whole, &domain)?;
+            }
+        }
+        if sets.is_empty() {
+            dump.remarks.push(format!(
+                "the kernel has no record of {name}; `dnsxdp explain {name}` says why"
+            ));
+        }
+        dump.bpftool = sets
+            .iter()
+            .map(|set| lookup_command(&args.pinned.pin_dir, set))
+            .collect();
+        dump.bpftool.dedup();
+        sets
+    } else {
+        if let count @ 1.. = contents.services()? {
+            dump.remarks.push(format!(
+                "nothing is denied under {count} names, of which the kernel holds only hashes"
+            ));
+        }
+        contents.all()?
+    };
+    let found = args.name.is_none() || !sets.is_empty();
+    let filled = sets.into_iter().filter(|set| !set.data.is_empty());
+    dump.records = filled
+        .map(|set| Records {
+            name: set.name,
+            r#type: set.kind.into(),
+            ttl: set.ttl,
+            data: set.data,
+            overflows: set.overflows,
+        })
+        .collect();
+    output::print(&dump, args.pinned.json, write)?;
+    Ok(ExitCode::from(if found { 0 } else { FINDING }))
+}
+
+fn lookup_command(pin_dir: &Path, set: &RecordSet) -> String {
+    let path = pin_dir.join(set.map).display().to_string();
+    let plain = path
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte));
+    let path = if plain {
+        path
+    } else {
+        format!("'{}'", path.replace('\'', r"'\''"))
+    };
+    let key = set
+        .key
+        .to_ne_bytes()
+        .map(|byte| format!("{byte:02x}"))
+        .join(" ");
+    format!("bpftool map lookup pinned {path} key hex {key}")
+}
+
+fn write(out: &mut dyn Write, dump: &Dump) -> io::Result<()> {
+    let comment =
+        |out: &mut dyn Write, text: &str| writeln!(out, "{DIM}; {}{DIM:#}", Escaped(text));
+    for remark in &dump.remarks {
+        comment(out, remark)?;
+    }
+    for Records {
+        name,
+        r#type,
+        ttl,
+        data,
+        overflows,
+    } in &dump.records
+    {
+        if *overflows {
+            comment(
+                out,
+                &format!(
+                    "too many for a reply, so {type} queries for {name} pass; these are the first"
+                ),
+            )?;
+        }
+        for data in data {
+            writeln!(out, "{}. {ttl} IN {type} {}", Escaped(name), Escaped(data))?;
+        }
+    }
+    dump.bpftool
+        .iter()
+        .try_for_each(|command| comment(out, command))
+}

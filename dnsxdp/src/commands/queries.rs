@@ -1,0 +1,95 @@
+//! Counts of queries by outcome, as `status` and `top` show them.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::output::{DIM, share};
+use super::pinned::meaning;
+use crate::kernel::{Counts, Outcome};
+
+#[derive(Serialize)]
+pub struct Queries {
+    pub total: u64,
+    pub answered: u64,
+    /// How many `--dry-run` let pass.
+    pub would_answer: u64,
+    /// Those that occurred, the most frequent first.
+    outcomes: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    outcome: &'static str,
+    reason: &'static str,
+    count: u64,
+    #[serde(skip)]
+    meaning: &'static str,
+}
+
+impl Queries {
+    pub fn new(counts: &Counts) -> Self {
+        let sum = |wanted: fn(Outcome) -> bool| {
+            counts
+                .iter()
+                .filter(|(outcome, _)| wanted(*outcome))
+                .map(|(_, count)| count)
+                .sum()
+        };
+        let occurred = counts
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|&(each, count)| {
+                let (outcome, reason) = each.labels();
+                Row {
+                    outcome,
+                    reason,
+                    count,
+                    meaning: meaning(each),
+                }
+            });
+        let mut outcomes: Vec<_> = occurred.collect();
+        outcomes.sort_by_key(|each| Reverse(each.count));
+        Self {
+            total: sum(|_| true),
+            answered: sum(Outcome::is_answer),
+            would_answer: sum(|outcome| outcome == Outcome::DryRun),
+            outcomes,
+        }
+    }
+
+    pub fn between(earlier: &Counts, later: &Counts) -> Self {
+        let pairs = earlier.iter().zip(later);
+        Self::new(
+            &pairs
+                .map(|((_, before), (outcome, now))| (*outcome, now.saturating_sub(*before)))
+                .collect(),
+        )
+    }
+
+    pub fn headline(&self) -> String {
+        if self.would_answer > 0 {
+            format!("{} would be answered", share(self.would_answer, self.total))
+        } else {
+            format!("{} answered", share(self.answered, self.total))
+        }
+    }
+
+    pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {
+        for Row {
+            outcome,
+            reason,
+            count,
+            meaning,
+        } in &self.outcomes
+        {
+            let share = share(*count, self.total);
+            writeln!(
+                out,
+                "{count:>10} {share:>6}  {outcome:<8} {reason:<13} {DIM}{meaning}{DIM:#}"
+            )?;
+        }
+        Ok(())
+    }
+}

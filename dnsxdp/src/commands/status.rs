@@ -1,0 +1,255 @@
+//! `dnsxdp status`: whether the kernel answers on this node, and with what.
+
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::output::{self, BAD, BOLD, Escaped, FINDING, GOOD, WARN};
+use super::pinned;
+use super::queries::Queries;
+use crate::agent::{Readiness, Report};
+use crate::hooks::{HookKind, Hooked, InterfaceRole};
+use crate::kernel::Inspector;
+use crate::upstream::Standing;
+
+/// Show whether the kernel answers on this node, on which interfaces, and how much
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Example:
+  kubectl -n kube-system exec daemonset/dnsxdp -- dnsxdp status
+
+Exit codes: 0 the kernel answers, 1 it doesn't, 2 could not find out")]
+pub struct Args {
+    #[command(flatten)]
+    pinned: pinned::Args,
+}
+
+#[derive(Serialize)]
+struct Status {
+    answering: bool,
+    reason: Option<String>,
+    #[serde(flatten)]
+    agent: Option<Details>,
+}
+
+#[derive(Serialize)]
+struct Details {
+    level: String,
+    dry_run: bool,
+    denying: bool,
+    domain: Option<String>,
+    ttl: Option<u32>,
+    dns_addresses: Vec<IpAddr>,
+    records: usize,
+    capacity: usize,
+    left_out: usize,
+    lease_seconds: f64,
+    /// `None` with `--manifests`.
+    audit: Option<Audit>,
+    interfaces: Vec<Hooked>,
+    queries: Queries,
+}
+
+#[derive(Serialize)]
+struct Audit {
+    answers: Finding,
+    denials: Finding,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    state: &'static str,
+    why: Option<String>,
+}
+
+impl From<Standing> for Finding {
+    fn from(standing: Standing) -> Self {
+        let (state, why) = match standing {
+            Standing::Unaudited => ("unaudited", None),
+            Standing::Agreed => ("agreed", None),
+            Standing::StoodDown(why) => ("stood-down", Some(why)),
+        };
+        Self { state, why }
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let status = read(&args.pinned)?;
+    output::print(&status, args.pinned.json, write)?;
+    Ok(ExitCode::from(if status.answering { 0 } else { FINDING }))
+}
+
+fn read(args: &pinned::Args) -> Result<Status> {
+    let inspector = match Inspector::open(&args.pin_dir) {
+        Err(error) if Inspector::is_absent(&args.pin_dir) => {
+            return Ok(Status {
+                answering: false,
+                reason: Some(error.to_string()),
+                agent: None,
+            });
+        }
+        opened => opened?,
+    };
+    let report = pinned::report(&inspector)?;
+    let lease = inspector.lease_remaining();
+    let reason = obstacle(&report, inspector.agent_runs()?, lease);
+    let details = Details {
+        level: report.level,
+        dry_run: report.dry_run,
+        denying: report.denies,
+        domain: report.domain,
+        ttl: report.ttl,
+        dns_addresses: report.dns_addresses,
+        records: report.usage.records,
+        capacity: report.usage.capacity,
+        left_out: report.usage.left_out,
+        lease_seconds: lease.as_secs_f64(),
+        audit: report.audited.then(|| Audit {
+            answers: report.answers.into(),
+            denials: report.denials.into(),
+        }),
+        interfaces: report.interfaces,
+        queries: Queries::new(&inspector.counters()?.read()?),
+    };
+    Ok(Status {
+        answering: reason.is_none(),
+        reason,
+        agent: Some(details),
+    })
+}
+
+/// The first thing to mend, if the kernel answers nobody.
+fn obstacle(report: &Report, agent_runs: bool, lease: Duration) -> Option<String> {
+    let reason = if !agent_runs {
+        "the agent was killed, and what follows is its last state: start it again, or run `dnsxdp detach`"
+    } else if report.readiness != Readiness::Ready {
+        return Some(format!(
+            "the agent is {}; its log may say why",
+            report.readiness.as_str()
+        ));
+    } else if let Standing::StoodDown(why) = &report.answers {
+        return Some(format!(
+            "it stood down, as the cluster's DNS gives other answers: {why}"
+        ));
+    } else if lease.is_zero() {
+        "the lease has run out: the agent hangs, or has not heard from the API server within --max-stale"
+    } else if report.dns_addresses.is_empty() {
+        "no DNS address is known: give the agent --dns-service or --dns-address"
+    } else if report.interfaces.is_empty() {
+        "there is no interface to hook: this node has no pods, or none matches --pod-interfaces"
+    } else if !report.interfaces.iter().any(|interface| interface.answered) {
+        "no interface is answered; the list below says why"
+    } else if report.dry_run {
+        "--dry-run counts queries, but passes them all"
+    } else {
+        return None;
+    };
+    Some(reason.to_owned())
+}
+
+fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    match &status.reason {
+        Some(reason) => writeln!(out, "{BAD}Not answering:{BAD:#} {}", Escaped(reason))?,
+        None => writeln!(out, "{GOOD}Answering{GOOD:#}")?,
+    }
+    let Some(agent) = &status.agent else {
+        return Ok(());
+    };
+    writeln!(out)?;
+    let mut row =
+        |label: &str, value: String| writeln!(out, "{BOLD}{label:<14}{BOLD:#}{}", Escaped(value));
+    let nxdomain = match (agent.level.as_str(), agent.denying) {
+        ("cluster", false) => ", but no NXDOMAIN for now",
+        _ => "",
+    };
+    row("Level", format!("{}{nxdomain}", agent.level))?;
+    row(
+        "Domain",
+        match (&agent.domain, agent.ttl) {
+            (Some(domain), Some(ttl)) => format!("{domain}, TTL {ttl} s"),
+            _ => "not learned yet".to_owned(),
+        },
+    )?;
+    let addresses: Vec<_> = agent
+        .dns_addresses
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    row("DNS addresses", addresses.join(", "))?;
+    row(
+        "Records",
+        match agent.left_out {
+            0 => format!("{} of {}", agent.records, agent.capacity),
+            more => format!(
+                "{} of {}, and {more} left out: raise --max-records",
+                agent.records, agent.capacity
+            ),
+        },
+    )?;
+    row("Lease", format!("{:.0} s left", agent.lease_seconds))?;
+    match &agent.audit {
+        None => row("Audit", "none, with --manifests".to_owned())?,
+        Some(Audit { answers, denials }) => {
+            let text = |finding: &Finding| {
+                [Some(finding.state), finding.why.as_deref()]
+                    .into_iter()
+                    .flatten()
+                    .collect::<Vec<_>>()
+                    .join(": ")
+            };
+            row("Audit", format!("answers {}", text(answers)))?;
+            if agent.level == "cluster" {
+                row("", format!("denials {}", text(denials)))?;
+            }
+        }
+    }
+    row(
+        "Queries",
+        format!("{}, {}", agent.queries.total, agent.queries.headline()),
+    )?;
+    agent.queries.write_table(out)?;
+    write_interfaces(out, &agent.interfaces)
+}
+
+fn write_interfaces(out: &mut dyn Write, interfaces: &[Hooked]) -> io::Result<()> {
+    let client = |interface: &Hooked| match (interface.role, &interface.pod) {
+        (InterfaceRole::Uplink, _) => "uplink".to_owned(),
+        (InterfaceRole::Pod, pod) => pod.as_deref().unwrap_or("a pod").to_owned(),
+    };
+    let width = interfaces
+        .iter()
+        .map(|interface| client(interface).len())
+        .fold("CLIENT".len(), usize::max);
+    if !interfaces.is_empty() {
+        writeln!(
+            out,
+            "\n{BOLD}{:<16} {:<12} {:<width$}  STATE{BOLD:#}",
+            "INTERFACE", "HOOK", "CLIENT"
+        )?;
+    }
+    for interface in interfaces {
+        let (style, state) = match (&interface.error, interface.answered) {
+            (Some(_), _) => (BAD, "failed"),
+            (None, true) => (GOOD, "answered"),
+            (None, false) => (WARN, "passed"),
+        };
+        let hook = interface.hook.map_or("none", HookKind::as_str);
+        let (name, client) = (Escaped(&interface.name), Escaped(client(interface)));
+        write!(
+            out,
+            "{name:<16} {hook:<12} {client:<width$}  {style}{state}{style:#}"
+        )?;
+        for remark in [&interface.error, &interface.refusal, &interface.note]
+            .into_iter()
+            .flatten()
+        {
+            write!(out, "; {}", Escaped(remark))?;
+        }
+        writeln!(out)?;
+    }
+    Ok(())
+}

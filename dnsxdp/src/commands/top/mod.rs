@@ -1,0 +1,169 @@
+//! `dnsxdp top`: the queries of this node as they come.
+
+mod advice;
+mod query;
+mod summary;
+mod tally;
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use terminal_size::{Height, Width, terminal_size};
+
+use super::output::{self, FINDING};
+use super::pinned;
+use super::queries::Queries;
+use crate::agent::Report;
+use crate::kernel::{Contents, Inspector};
+use query::Query;
+use summary::{Summary, Tallies};
+
+/// The ring holds some 800 samples, so a reader this prompt sees up to 80,000 queries a second.
+const POLL: Duration = Duration::from_millis(10);
+/// A flood must not keep the reader from its other duties.
+const BATCH: usize = 1000;
+const REFRESH: Duration = Duration::from_secs(1);
+const SUMMARY_ROWS: usize = 10;
+const TAKEN_OVER: &str =
+    "another `dnsxdp top` has taken over; the kernel samples for one at a time";
+
+/// Watch this node's queries: rates, outcomes, and the busiest names and clients
+///
+/// On a terminal it redraws a table until Ctrl-C. Elsewhere, and with --json, it prints a line for
+/// each query. The kernel samples only while this runs.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  kubectl -n kube-system exec -it daemonset/dnsxdp -- dnsxdp top
+  dnsxdp top --duration 30s --summary
+
+Exit codes: 0 the time is up, 1 the agent ended, 2 could not watch")]
+pub struct Args {
+    /// Stop after this long, such as 30s
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+
+    /// Print only the table, once, at the end
+    #[arg(long, requires = "duration")]
+    summary: bool,
+
+    #[command(flatten)]
+    pinned: pinned::Args,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Screen,
+    Lines,
+    Summary,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    match watch(args) {
+        // The reader has seen enough.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            Ok(ExitCode::SUCCESS)
+        }
+        other => other,
+    }
+}
+
+fn watch(args: &Args) -> Result<ExitCode> {
+    let json = args.pinned.json;
+    let mode = match (args.summary, !json && io::stdout().is_terminal()) {
+        (true, _) => Mode::Summary,
+        (false, true) => Mode::Screen,
+        (false, false) => Mode::Lines,
+    };
+    let inspector = Inspector::open(&args.pinned.pin_dir)?;
+    let (contents, counters) = (Contents::open(&inspector)?, inspector.counters()?);
+    let mut report = pinned::report(&inspector)?;
+    let mut sampler = inspector.sampler()?;
+    ensure!(sampler.renew(), TAKEN_OVER);
+    let (start, first) = (Instant::now(), counters.read()?);
+    eprintln!("Sampling queries.");
+
+    let mut out = output::stdout();
+    let mut tallies = Tallies::default();
+    let mut places = HashMap::new();
+    let (mut refreshed, mut previous) = (start, first.clone());
+    loop {
+        let is_over = args
+            .duration
+            .is_some_and(|duration| start.elapsed() >= duration);
+        ensure!(sampler.renew(), TAKEN_OVER);
+        // Taken before any is written: a write can block for longer than the ring is ours.
+        let batch: Vec<_> = std::iter::from_fn(|| sampler.take()).take(BATCH).collect();
+        for sample in &batch {
+            let place = places
+                .entry(sample.interface)
+                .or_insert_with(|| place(sample.interface, &report));
+            match (Query::new(sample, place), mode) {
+                (None, _) => {}
+                (Some(query), Mode::Lines) if json => output::write_json(&mut out, &query)?,
+                (Some(query), Mode::Lines) => writeln!(out, "{query}")?,
+                (Some(query), Mode::Screen | Mode::Summary) => tallies.add(query),
+            }
+        }
+        out.flush()?;
+
+        if is_over || refreshed.elapsed() >= REFRESH {
+            if !inspector.is_current()? {
+                eprintln!("The agent has ended.");
+                return Ok(ExitCode::from(FINDING));
+            }
+            report = pinned::report(&inspector)?;
+            places.clear();
+            let counts = counters.read()?;
+            let summary = |rows| {
+                Summary::new(
+                    start.elapsed(),
+                    Queries::between(&first, &counts),
+                    &tallies,
+                    rows,
+                    &report,
+                    &contents,
+                )
+            };
+            if mode == Mode::Screen {
+                let (Width(columns), Height(lines)) =
+                    terminal_size().unwrap_or((Width(80), Height(24)));
+                let now = (Queries::between(&previous, &counts), refreshed.elapsed());
+                summary(lines.into())?.draw(&now, columns.into(), lines.into())?;
+            } else if mode == Mode::Summary && is_over {
+                output::print(&summary(SUMMARY_ROWS)?, json, |out, summary| {
+                    summary.write(out, SUMMARY_ROWS)
+                })?;
+            }
+            (refreshed, previous) = (Instant::now(), counts);
+        }
+        if is_over {
+            return Ok(ExitCode::SUCCESS);
+        }
+        if batch.len() < BATCH {
+            std::thread::sleep(POLL);
+        }
+    }
+}
+
+/// The pod behind an interface, or else the interface's name.
+fn place(index: u32, report: &Report) -> String {
+    let name = nix::net::if_::if_indextoname(index).ok();
+    let name = name.map(|name| name.to_string_lossy().into_owned());
+    // In another network namespace than the agent's, the index means something else.
+    match report
+        .interfaces
+        .iter()
+        .find(|interface| Some(&interface.name) == name.as_ref())
+    {
+        Some(interface) => interface.pod.as_ref().unwrap_or(&interface.name).clone(),
+        None => format!("#{index}"),
+    }
+}
