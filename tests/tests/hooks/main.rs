@@ -1,0 +1,11 @@
+//! The real agent on real interfaces: attaching, neighbours, policy, faults and the oldest kernel.
+
+mod churn;
+mod faults;
+mod interfaces;
+mod neighbours;
+mod old_kernel;
+mod policy;
+mod program;
+mod scene;
+mod uplinks;

@@ -1,0 +1,92 @@
+//! Other people's BPF programs, and what other people's tools do to ours.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use anyhow::Result;
+use dnsxdp_tests::Node;
+use nix::libc;
+use nix::net::if_::if_nametoindex;
+
+/// A program that gives every packet one verdict.
+pub struct Program(OwnedFd);
+
+impl Program {
+    pub const XDP_DROP: i32 = 1;
+    pub const XDP_PASS: i32 = 2;
+    pub const TC_DROP: i32 = 2;
+
+    pub fn xdp(verdict: i32) -> Result<Self> {
+        Self::load(6, verdict)
+    }
+
+    pub fn tc(verdict: i32) -> Result<Self> {
+        Self::load(3, verdict)
+    }
+
+    fn load(kind: u32, verdict: i32) -> Result<Self> {
+        const PROG_LOAD: i32 = 5;
+        // r0 = verdict; exit
+        let code = [pair(0xb7, verdict.cast_unsigned()), 0x95];
+        let (code, licence) = (code.as_ptr() as u64, c"GPL".as_ptr() as u64);
+        Ok(Self(open(PROG_LOAD, &[pair(kind, 2), code, licence])?))
+    }
+
+    /// Pins it for `ip` and `tc`, and returns the path.
+    pub fn pin(&self, node: &Node, name: &str) -> Result<String> {
+        const OBJ_PIN: i32 = 6;
+        let path = node.bpffs.path().join(name).display().to_string();
+        let text = CString::new(path.clone())?;
+        bpf(OBJ_PIN, &[text.as_ptr() as u64, pair(word(&self.0), 0)])?;
+        Ok(path)
+    }
+
+    /// Attaches it last on tcx ingress, for as long as the result lives.
+    pub fn attach_tcx(&self, node: &Node, interface: &str) -> Result<OwnedFd> {
+        const LINK_CREATE: i32 = 28;
+        const TCX_INGRESS: u32 = 46;
+        node.netns.enter(|| {
+            let target = pair(word(&self.0), if_nametoindex(interface)?);
+            Ok(open(LINK_CREATE, &[target, pair(TCX_INGRESS, 0)])?)
+        })
+    }
+}
+
+pub fn exists(program_id: u32) -> bool {
+    const PROG_GET_FD_BY_ID: i32 = 13;
+    let found = open(PROG_GET_FD_BY_ID, &[pair(program_id, 0)]);
+    !found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
+/// As `bpftool link detach` does.
+pub fn detach_link(id: u32) -> Result<()> {
+    const LINK_GET_FD_BY_ID: i32 = 30;
+    const LINK_DETACH: i32 = 34;
+    let link = open(LINK_GET_FD_BY_ID, &[pair(id, 0)])?;
+    bpf(LINK_DETACH, &[pair(word(&link), 0)])?;
+    Ok(())
+}
+
+/// Two 32-bit fields, on a little-endian machine.
+fn pair(first: u32, second: u32) -> u64 {
+    u64::from(first) | u64::from(second) << 32
+}
+
+fn word(fd: &OwnedFd) -> u32 {
+    fd.as_raw_fd().cast_unsigned()
+}
+
+fn open(command: i32, fields: &[u64]) -> io::Result<OwnedFd> {
+    // SAFETY: the commands given here return a new descriptor.
+    bpf(command, fields).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+fn bpf(command: i32, fields: &[u64]) -> io::Result<i32> {
+    let mut attr = [0_u64; 16];
+    attr[..fields.len()].copy_from_slice(fields);
+    // SAFETY: `attr` has the size given, and the kernel only reads through the pointers in it.
+    let result =
+        unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attr, size_of_val(&attr)) };
+    (i32::try_from(result).ok().filter(|fd| *fd >= 0)).ok_or_else(io::Error::last_os_error)
+}
