@@ -29,6 +29,10 @@ impl Hook {
         }
     }
 
+    pub fn is_xdp(&self) -> bool {
+        matches!(self, Self::NativeXdp(_) | Self::GenericXdp(_))
+    }
+
     /// Whether its link has been detached. No notice tells of that, but asking costs one system call.
     pub fn is_cut(&self) -> bool {
         match self {
@@ -63,20 +67,20 @@ impl Attacher {
     }
 
     /// Also returns what an operator should know of the neighbours.
-    pub fn attach_tc(&mut self, index: u32) -> Result<(Hook, Option<&'static str>)> {
+    pub fn attach_tc(&mut self, index: u32) -> Result<(Hook, Option<String>)> {
         match Link::create(self.tc.as_fd(), index, Point::TcxFirst) {
             Ok(link) => {
                 let qdisc = clsact::qdisc(&mut self.netlink, index);
                 let note = matches!(qdisc, Ok(Some(Qdisc::Ingress))).then_some(
                     "another program's `ingress` qdisc stays, and sees only what is passed",
                 );
-                Ok((Hook::Tcx(link), note))
+                Ok((Hook::Tcx(link), note.map(str::to_owned)))
             }
             // The kernel has no tcx.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
                 let priority = clsact::attach(&mut self.netlink, index, self.tc.as_fd())?;
                 let note = (priority > 1).then_some("another program's tc filter runs first");
-                Ok((Hook::Clsact, note))
+                Ok((Hook::Clsact, note.map(str::to_owned)))
             }
             Err(error) => Err(error).context("attaching to tcx"),
         }

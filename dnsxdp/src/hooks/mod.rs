@@ -11,6 +11,7 @@ mod netlink;
 mod port;
 mod ports;
 mod scope;
+mod slot;
 mod status;
 mod worker;
 

@@ -1,13 +1,15 @@
 //! One interface in scope: the hook that it should have, and the one that it has.
 
+use std::io;
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::attach::{Attacher, Hook};
 use super::device::Device;
+use super::slot::Slot;
 use super::status::{Hooked, InterfaceRole};
 use crate::kernel::{Admission, Interfaces, Role};
 use crate::objects::Key;
@@ -15,9 +17,7 @@ use crate::policy::Refusal;
 
 /// Attaching XDP can reset a link for seconds, so we don't fight another program over it.
 const XDP_ATTEMPTS: u8 = 3;
-/// The least time between two attempts on one interface. It doubles with each failure.
-const PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+const WITHOUT_BACKING: &str = "large replies pass without tc behind XDP";
 
 pub struct Port {
     pub device: Device,
@@ -25,19 +25,17 @@ pub struct Port {
     /// Those at the far end of a pod's veth, as last read.
     pub addresses: Vec<IpAddr>,
     pub pod: Option<Key>,
-    pub hook: Option<Hook>,
+    main: Slot,
+    /// tc behind XDP on a veth, where XDP has room to grow a packet by only about 200 bytes.
+    backing: Slot,
     verdict: Result<(), Refusal>,
     wants_hook: bool,
-    /// The MTU with which the kernel has it admitted.
-    admitted: Option<u32>,
+    /// What the kernel has been told.
+    admitted: Option<Admission>,
     /// Why the kernel wouldn't admit it.
     unadmitted: Option<String>,
     /// `None` if it should use tc.
     xdp_attempts_left: Option<u8>,
-    pause: Duration,
-    not_before: Instant,
-    note: Option<String>,
-    error: Option<String>,
 }
 
 impl Port {
@@ -47,16 +45,13 @@ impl Port {
             role,
             addresses: Vec::new(),
             pod: None,
-            hook: None,
+            main: Slot::new(),
+            backing: Slot::new(),
             verdict: Err(Refusal::UnknownPod),
             wants_hook: role == InterfaceRole::Uplink,
             admitted: None,
             unadmitted: None,
             xdp_attempts_left: xdp.then_some(XDP_ATTEMPTS),
-            pause: PAUSE,
-            not_before: Instant::now(),
-            note: None,
-            error: None,
         }
     }
 
@@ -76,7 +71,7 @@ impl Port {
             _ => true,
         };
         if !self.wants_hook {
-            self.error = None;
+            self.main.error = None;
         }
         if verdict != self.verdict {
             let (interface, pod) = (&self.device.name, pod.as_ref().map(tracing::field::display));
@@ -87,81 +82,64 @@ impl Port {
             }
         }
         (self.pod, self.verdict) = (pod, verdict);
-        self.unadmitted =
-            match self.admit(self.verdict.is_ok().then_some(self.device.mtu), interfaces) {
-                Ok(()) => None,
-                // It stays closed, which is safe, so the other interfaces needn't suffer.
-                Err(error) if self.admitted.is_none() => Some(format!("{error:#}")),
-                Err(error) => return Err(error),
-            };
-        Ok(())
+        self.admit(interfaces)
     }
 
-    /// Has the kernel pass everything.
+    /// Has the kernel pass everything, until the next verdict.
     pub fn close(&mut self, interfaces: &mut Interfaces) -> Result<()> {
-        self.admit(None, interfaces)
+        self.verdict = Err(Refusal::UnknownPod);
+        self.admit(interfaces)
     }
 
-    fn admit(&mut self, mtu: Option<u32>, interfaces: &mut Interfaces) -> Result<()> {
-        if mtu != self.admitted {
-            let role = match self.role {
+    /// Tells the kernel of the verdict, the MTU and the backing.
+    pub fn admit(&mut self, interfaces: &mut Interfaces) -> Result<()> {
+        let admission = self.verdict.is_ok().then_some(Admission {
+            role: match self.role {
                 InterfaceRole::Pod => Role::Pod,
                 InterfaceRole::Uplink => Role::Uplink,
-            };
-            interfaces.set(
-                self.device.index,
-                mtu.map(|mtu| Admission {
-                    role,
-                    mtu,
-                    backed: false,
-                }),
-            )?;
-            self.admitted = mtu;
+            },
+            mtu: self.device.mtu,
+            backed: self.backing.hook.is_some(),
+        });
+        self.unadmitted = None;
+        if admission != self.admitted {
+            match interfaces.set(self.device.index, admission) {
+                Ok(()) => self.admitted = admission,
+                // It stays closed, which is safe, so the other interfaces needn't suffer.
+                Err(error) if self.admitted.is_none() => {
+                    self.unadmitted = Some(format!("{error:#}"))
+                }
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
     }
 
     /// Whether [`work`](Self::work) has something to do.
     pub fn is_due(&self, now: Instant) -> bool {
-        match self.hook {
-            Some(_) => !self.wants_hook,
-            None => self.wants_hook && now >= self.not_before,
+        match &self.main.hook {
+            None => self.wants_hook && self.main.is_due(now),
+            Some(_) if !self.wants_hook => true,
+            Some(hook) => hook.is_xdp() && self.device.peer.is_some() && self.backing.is_due(now),
         }
     }
 
     /// Attaches or detaches, which blocks for some milliseconds.
     pub fn work(&mut self, attacher: &mut Attacher) {
-        if self.hook.is_some() {
-            return self.unhook(attacher);
-        }
-        let outcome = self.attach(attacher);
-        self.not_before = Instant::now() + self.pause;
-        let interface = &self.device.name;
-        match outcome {
-            Ok((hook, note)) => {
-                let kind = hook.kind().as_str();
-                match (&note, self.role) {
-                    (Some(note), _) => warn!(?interface, hook = kind, "attached, but {note}"),
-                    (None, InterfaceRole::Uplink) => info!(?interface, hook = kind, "attached"),
-                    (None, InterfaceRole::Pod) => debug!(?interface, hook = kind, "attached"),
-                }
-                (self.hook, self.note, self.error) = (Some(hook), note, None);
-                self.pause = PAUSE;
+        if !self.wants_hook {
+            self.unhook(attacher);
+        } else if self.main.hook.is_none() {
+            let outcome = self.attach(attacher);
+            if let Ok((hook, None)) = &outcome
+                && self.role == InterfaceRole::Uplink
+            {
+                info!(interface = ?self.device.name, hook = hook.kind().as_str(), "attached");
             }
-            // It went while we were at it, and a notice is on its way.
-            Err(_)
-                if matches!(
-                    Device::get(&mut attacher.netlink, self.device.index),
-                    Ok(None)
-                ) => {}
-            Err(error) => {
-                let error = Some(format!("{error:#}"));
-                if error != self.error {
-                    warn!(?interface, error, "can't attach; its queries all pass");
-                }
-                self.error = error;
-                self.pause = (self.pause * 2).min(LONGEST_PAUSE);
-            }
+            let loss = "its queries all pass";
+            self.main.fill(outcome, &self.device, attacher, loss);
+        } else {
+            let outcome = attacher.attach_tc(self.device.index);
+            (self.backing).fill(outcome, &self.device, attacher, WITHOUT_BACKING);
         }
     }
 
@@ -182,40 +160,57 @@ impl Port {
         };
         let (hook, neighbours) = attacher.attach_tc(index)?;
         let note = instead_of_xdp.map(|why| format!("using tc instead of XDP: {why}"));
-        Ok((hook, note.or(neighbours.map(str::to_owned))))
+        Ok((hook, note.or(neighbours)))
     }
 
-    /// Something else has removed its hook. It gets another when it is next due.
-    pub fn lose_hook(&mut self, attacher: &mut Attacher) {
+    /// Takes a hook that an earlier agent kept.
+    pub fn adopt(&mut self, hook: Hook) {
+        self.main.hook = Some(hook);
+    }
+
+    pub fn has_cut_link(&self) -> bool {
+        let hooks = [&self.main.hook, &self.backing.hook];
+        hooks.into_iter().flatten().any(Hook::is_cut)
+    }
+
+    /// Lets go of hooks that something else has removed, and returns whether there were any.
+    pub fn check_hooks(&mut self, attacher: &mut Attacher) -> io::Result<bool> {
+        if self.main.is_lost(&self.device, attacher)? {
+            self.main.empty(&self.device, attacher);
+        } else if !self.backing.is_lost(&self.device, attacher)? {
+            return Ok(false);
+        }
         warn!(interface = ?self.device.name, "its hook was removed; restoring it");
-        self.release(attacher);
+        self.backing.empty(&self.device, attacher);
+        Ok(true)
     }
 
-    /// Takes the hook off of our own accord.
+    /// Takes the hooks off of our own accord.
     pub fn unhook(&mut self, attacher: &mut Attacher) {
         self.xdp_attempts_left = self.xdp_attempts_left.and(Some(XDP_ATTEMPTS));
-        self.release(attacher);
-    }
-
-    fn release(&mut self, attacher: &mut Attacher) {
-        self.note = None;
-        if let Some(hook) = self.hook.take()
-            && let Err(error) = attacher.detach(self.device.index, hook)
-        {
-            warn!(interface = ?self.device.name, %error, "can't detach");
+        for slot in [&mut self.main, &mut self.backing] {
+            slot.empty(&self.device, attacher);
+            *slot = Slot::new();
         }
     }
 
+    /// Takes off all but a link that is to be kept.
+    pub fn leave(&mut self, attacher: &mut Attacher) {
+        (self.main.hook).take_if(|it| attacher.keep_attached && matches!(it, Hook::NativeXdp(_)));
+        self.unhook(attacher);
+    }
+
     pub fn report(&self) -> Hooked {
+        let unbacked = (self.backing.error.as_ref()).map(|why| format!("{WITHOUT_BACKING}: {why}"));
         Hooked {
             name: self.device.name.clone(),
             role: self.role,
-            hook: self.hook.as_ref().map(Hook::kind),
+            hook: self.main.hook.as_ref().map(Hook::kind),
             pod: self.pod.as_ref().map(Key::to_string),
-            answered: self.hook.is_some() && self.admitted.is_some(),
+            answered: self.main.hook.is_some() && self.admitted.is_some(),
             refusal: self.verdict.as_ref().err().map(Refusal::to_string),
-            note: self.note.clone(),
-            error: self.error.clone().or_else(|| self.unadmitted.clone()),
+            note: self.main.note.clone().or(unbacked),
+            error: self.main.error.clone().or_else(|| self.unadmitted.clone()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use super::attach::{Attacher, Hook};
+use super::attach::Attacher;
 use super::device::Device;
 use super::port::Port;
 use super::scope::Scope;
@@ -68,7 +68,7 @@ impl Ports {
                 && let Some(hook) = self.attacher.adopt(index)?
             {
                 tracing::info!(interface = ?port.device.name, "took over the kept XDP link");
-                port.hook = Some(hook);
+                port.adopt(hook);
             } else {
                 self.attacher.kept.remove(index)?;
             }
@@ -131,12 +131,7 @@ impl Ports {
         });
         self.undecided |= port.device != device || port.addresses != addresses;
         (port.device, port.addresses) = (device, addresses);
-        if let Some(hook) = &port.hook
-            && !self.attacher.is_attached(index, hook)?
-        {
-            port.lose_hook(&mut self.attacher);
-            self.undecided = true;
-        }
+        self.undecided |= port.check_hooks(&mut self.attacher)?;
         Ok(())
     }
 
@@ -171,7 +166,7 @@ impl Ports {
 
     /// Looks for the changes of which no notice tells.
     pub fn patrol(&mut self) -> Result<()> {
-        let mut indexes = self.indexes(|port| port.hook.as_ref().is_some_and(Hook::is_cut));
+        let mut indexes = self.indexes(Port::has_cut_link);
         let (done, rest) = (..=self.patrolled, self.patrolled + 1..);
         let round = self.by_index.range(rest).chain(self.by_index.range(done));
         indexes.extend(round.take(PATROL_SIZE).map(|(index, _)| *index));
@@ -207,7 +202,11 @@ impl Ports {
         let now = Instant::now();
         let due = self.by_index.values_mut().filter(|port| port.is_due(now));
         let next = due.min_by_key(|port| port.role != InterfaceRole::Uplink);
-        next.map(|port| port.work(&mut self.attacher)).is_some()
+        let Some(port) = next else { return false };
+        port.work(&mut self.attacher);
+        // Deciding again reports a failure.
+        self.undecided |= port.admit(&mut self.interfaces).is_err();
+        true
     }
 
     pub fn report(&self) -> Vec<Hooked> {
@@ -242,9 +241,7 @@ impl Drop for Ports {
             }
         }
         for port in self.by_index.values_mut() {
-            if !(self.attacher.keep_attached && matches!(port.hook, Some(Hook::NativeXdp(_)))) {
-                port.unhook(&mut self.attacher);
-            }
+            port.leave(&mut self.attacher);
         }
     }
 }

@@ -1,0 +1,88 @@
+//! The place for one hook on an interface, and the pace at which we try to fill it.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tracing::{debug, warn};
+
+use super::attach::{Attacher, Hook};
+use super::device::Device;
+
+/// The least time between two attempts. It doubles with each failure.
+const PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+
+pub struct Slot {
+    pub hook: Option<Hook>,
+    pub note: Option<String>,
+    pub error: Option<String>,
+    pause: Duration,
+    not_before: Option<Instant>,
+}
+
+impl Slot {
+    pub fn new() -> Self {
+        Self {
+            hook: None,
+            note: None,
+            error: None,
+            pause: PAUSE,
+            not_before: None,
+        }
+    }
+
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.hook.is_none() && self.not_before.is_none_or(|time| now >= time)
+    }
+
+    /// Records an attempt. `loss` says what a failure means for queries.
+    pub fn fill(
+        &mut self,
+        outcome: Result<(Hook, Option<String>)>,
+        device: &Device,
+        attacher: &mut Attacher,
+        loss: &str,
+    ) {
+        self.not_before = Some(Instant::now() + self.pause);
+        let interface = &device.name;
+        match outcome {
+            Ok((hook, note)) => {
+                let kind = hook.kind().as_str();
+                if let Some(note) = &note {
+                    warn!(?interface, hook = kind, "attached, but {note}");
+                } else {
+                    debug!(?interface, hook = kind, "hook in place");
+                }
+                (self.hook, self.note, self.error) = (Some(hook), note, None);
+                self.pause = PAUSE;
+            }
+            // It went while we were at it, and a notice is on its way.
+            Err(_) if matches!(Device::get(&mut attacher.netlink, device.index), Ok(None)) => {}
+            Err(error) => {
+                let error = Some(format!("{error:#}"));
+                if error != self.error {
+                    warn!(?interface, error, "can't attach; {loss}");
+                }
+                self.error = error;
+                self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+            }
+        }
+    }
+
+    pub fn is_lost(&self, device: &Device, attacher: &mut Attacher) -> io::Result<bool> {
+        match &self.hook {
+            Some(hook) => Ok(!attacher.is_attached(device.index, hook)?),
+            None => Ok(false),
+        }
+    }
+
+    pub fn empty(&mut self, device: &Device, attacher: &mut Attacher) {
+        self.note = None;
+        if let Some(hook) = self.hook.take()
+            && let Err(error) = attacher.detach(device.index, hook)
+        {
+            warn!(interface = ?device.name, %error, "can't detach");
+        }
+    }
+}
