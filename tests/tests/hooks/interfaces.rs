@@ -109,12 +109,19 @@ fn a_hook_that_something_removed_is_restored() -> Result<()> {
         let scene = Scene::new()?;
         let client = scene.add_client()?;
         let mut agent = scene.agent("")?.hook(hook, &client).start()?;
-        let [link] = descriptors(&agent, "link_id")?[..] else {
-            panic!("{hook:?} should hold one link");
-        };
-        detach_link(link)?;
+        // On a veth, tc stands behind XDP. Each goes in turn.
+        let count = if hook == Hook::Tc { 1 } else { 2 };
+        for victim in 0..count {
+            let link = descriptors(&agent, "link_id")?[victim];
+            detach_link(link)?;
+            eventually("the hook is back", || {
+                let links = descriptors(&agent, "link_id")?;
+                anyhow::ensure!(links.len() == count && !links.contains(&link), "{links:?}");
+                Ok(())
+            })?;
+            wait_answered(&client, true)?;
+        }
         agent.wait_for_log("its hook was removed")?;
-        wait_answered(&client, true)?;
         assert_eq!(scene.xdp_program("veth0")?.is_some(), hook != Hook::Tc);
         scene.stop_cleanly(&mut agent)?;
     }

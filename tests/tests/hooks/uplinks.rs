@@ -61,8 +61,11 @@ fn an_uplink_that_keeps_losing_xdp_gets_tc_instead() -> Result<()> {
     let uplink = scene.add_client()?;
     let agent = scene.agent(KEEP)?.start()?;
     for _ in 0..3 {
-        wait_answered(&uplink, true)?;
-        assert!(scene.xdp_program("veth0")?.is_some());
+        eventually("XDP is attached", || {
+            ensure!(scene.xdp_program("veth0")?.is_some());
+            ensure!(descriptors(&agent, "link_id")?.len() == 2);
+            Ok(())
+        })?;
         detach_link(descriptors(&agent, "link_id")?[0])?;
     }
     agent.wait_for_log("using tc instead of XDP")?;
@@ -76,7 +79,8 @@ fn a_kept_link_is_silent_between_agents_and_never_detached() -> Result<()> {
     let scene = Scene::new()?;
     let uplink = scene.add_client()?;
     let mut agent = scene.agent(KEEP)?.start()?;
-    let link = descriptors(&agent, "link_id")?;
+    // The oldest link is XDP's. That of the tc hook behind it ends with each agent.
+    let link = descriptors(&agent, "link_id")?[0];
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let program = scene.xdp_program("veth0")?;
         agent.stop(signal)?;
@@ -85,7 +89,7 @@ fn a_kept_link_is_silent_between_agents_and_never_detached() -> Result<()> {
             assert!(!answered(&uplink)?);
         }
         agent = scene.agent(KEEP)?.start()?;
-        assert_eq!(descriptors(&agent, "link_id")?, link);
+        assert_eq!(descriptors(&agent, "link_id")?[0], link);
         assert_ne!(scene.xdp_program("veth0")?, program);
         assert!(answered(&uplink)?);
     }
@@ -93,7 +97,7 @@ fn a_kept_link_is_silent_between_agents_and_never_detached() -> Result<()> {
     // An agent without the flag takes the link over too, and ends it.
     agent.stop(Signal::SIGTERM)?;
     agent = scene.agent("--interface=veth0")?.start()?;
-    assert_eq!(descriptors(&agent, "link_id")?, link);
+    assert_eq!(descriptors(&agent, "link_id")?[0], link);
     scene.stop_cleanly(&mut agent)
 }
 
