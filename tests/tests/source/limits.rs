@@ -1,0 +1,255 @@
+//! Too many names, very large clusters, and clients that abuse the HTTP port.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use dnsxdp_tests::objects::Service;
+use dnsxdp_tests::{Agent, Client, Hook, eventually, eventually_within, soak};
+use tempfile::TempDir;
+
+use crate::support::{
+    Rig, address, answer, gets_answered, is_answered, manifest, pod_name, swap_in,
+};
+
+/// Services of equal size, in slices of up to 100.
+#[derive(Clone, Copy, Debug)]
+struct Shape {
+    services: u32,
+    pods: u32,
+}
+
+impl Shape {
+    fn names(self) -> u32 {
+        self.services * self.pods
+    }
+
+    /// The name of the pod with this address.
+    fn name(self, number: u32) -> String {
+        let service = number / self.pods;
+        format!("pod-{number}.s{service}.default.svc.cluster.local")
+    }
+
+    /// Writes a `List` in the layout of `kubectl get -o yaml`, in one step.
+    fn write(self, path: &Path) -> Result<()> {
+        let temporary = path.with_extension("new");
+        let mut out = BufWriter::new(File::create(&temporary)?);
+        writeln!(out, "apiVersion: v1\nitems:")?;
+        for number in 0..self.names() {
+            let (service, pod) = (number / self.pods, number % self.pods);
+            if pod == 0 {
+                let spec = "spec:\n    clusterIP: None";
+                writeln!(
+                    out,
+                    "- kind: Service\n  metadata:\n    name: s{service}\n  {spec}"
+                )?;
+            }
+            if pod % 100 == 0 {
+                writeln!(
+                    out,
+                    "- kind: EndpointSlice\n  metadata:\n    name: s{service}-{pod}\n    labels:\n      \
+                     kubernetes.io/service-name: s{service}\n  addressType: IPv4\n  endpoints:"
+                )?;
+            }
+            writeln!(
+                out,
+                "  - addresses:\n    - {}\n    conditions:\n      ready: true\n    hostname: pod-{number}",
+                address(number)
+            )?;
+        }
+        writeln!(out, "kind: List")?;
+        drop(out.into_inner()?);
+        Ok(fs::rename(temporary, path)?)
+    }
+
+    /// Asks for every `step`th name and counts those answered. An answer must be right.
+    fn answered(self, client: &Client, step: usize) -> Result<u32> {
+        let mut count = 0;
+        for number in (0..self.names()).step_by(step) {
+            if let Some(found) = answer(client, &self.name(number))? {
+                ensure!(found == [address(number)], "pod {number} is {found:?}");
+                count += 1;
+            }
+        }
+        Ok(count)
+    }
+}
+
+fn reaches(agent: &Agent, metric: &str, expected: u64) -> Result<()> {
+    eventually(&format!("{metric} is {expected}"), || {
+        let found = agent.metric(metric)?;
+        ensure!(found == expected, "it is {found}");
+        Ok(())
+    })
+}
+
+#[test]
+fn past_max_records_what_fits_is_answered_and_it_heals_when_room_returns() -> Result<()> {
+    let (rig, folder) = (Rig::new()?, TempDir::new()?);
+    let path = folder.path().join("all.yaml");
+    let shape = |services| Shape { services, pods: 10 };
+    shape(5).write(&path)?;
+    let agent = rig
+        .on_manifests(&path)?
+        .args(["--max-records=100"])
+        .start()?;
+    assert_eq!(agent.metric("dnsxdp_records_left_out")?, 0);
+
+    shape(30).write(&path)?;
+    reaches(&agent, "dnsxdp_records_left_out", 200)?;
+    agent.wait_for_log("--max-records")?;
+    assert_eq!(shape(30).answered(&rig.client, 1)?, 100);
+    assert_eq!(
+        shape(5).answered(&rig.client, 1)?,
+        50,
+        "names that were served still are"
+    );
+
+    shape(10).write(&path)?;
+    reaches(&agent, "dnsxdp_records_left_out", 0)?;
+    eventually("all that is left is answered", || {
+        ensure!(shape(10).answered(&rig.client, 1)? == 100);
+        Ok(())
+    })?;
+    assert_eq!(shape(30).answered(&rig.client, 1)?, 100);
+    Ok(())
+}
+
+#[test]
+fn a_name_in_a_full_map_still_follows_its_changes_and_none_is_wrongly_denied() -> Result<()> {
+    let (rig, folder) = (Rig::new()?, TempDir::new()?);
+    let (db, file) = (
+        Service::headless("default", "db"),
+        folder.path().join("db.yaml"),
+    );
+    fs::write(&file, manifest(&db, 1000))?;
+    let flags = ["--max-records=50", "--answer=cluster"];
+    let agent = rig.on_manifests(folder.path())?.args(flags).start()?;
+
+    let crowd = Shape {
+        services: 200,
+        pods: 1,
+    };
+    crowd.write(&folder.path().join("crowd.yaml"))?;
+    agent.wait_for_log("--max-records")?;
+    swap_in(&file, manifest(&db, 1001))?;
+    gets_answered(&rig.client, &pod_name(&db), 1001)?;
+    // A denial would be an answer without the address.
+    assert!(crowd.answered(&rig.client, 1)? < 50);
+    Ok(())
+}
+
+#[test]
+fn soak_large_clusters_are_served_under_a_memory_cap() -> Result<()> {
+    const MAX_RECORDS: u32 = 500_000;
+    let (scale, cap_mib) = if soak() { (10, 1024_u64) } else { (1, 128) };
+    for (services, pods) in [
+        (1500 * scale, 100),
+        (1, 10_000 * scale),
+        (10_000 * scale, 1),
+    ] {
+        let (rig, folder, shape) = (Rig::new()?, TempDir::new()?, Shape { services, pods });
+        let path = folder.path().join("all.yaml");
+        shape.write(&path)?;
+        let mut agent = Agent::wrapped(
+            &rig.node,
+            &["prlimit", &format!("--data={}", cap_mib << 20)],
+        )?
+        .hook(Hook::Tc, &rig.client)
+        .dns_addresses()
+        .manifests(&path)
+        .spawn()?;
+        let ready = eventually_within(Duration::from_mins(5), "it is ready", || {
+            if let Err(ended) = agent.ensure_running() {
+                return Ok(Err(ended));
+            }
+            ensure!(agent.get("/readyz")?.0 == 200);
+            Ok(Ok(()))
+        });
+        ready??;
+
+        let fitting = shape.names().min(MAX_RECORDS);
+        reaches(&agent, "dnsxdp_records", fitting.into())?;
+        reaches(
+            &agent,
+            "dnsxdp_records_left_out",
+            (shape.names() - fitting).into(),
+        )?;
+        let answered = shape.answered(&rig.client, shape.names() as usize / 1000)?;
+        assert!(
+            answered == 1000 || (fitting < shape.names() && answered > 0),
+            "{answered}"
+        );
+
+        let status = fs::read_to_string(format!("/proc/{}/status", agent.pid()))?;
+        let memory = status
+            .lines()
+            .filter(|line| line.starts_with("VmHWM") || line.starts_with("VmRSS"));
+        println!(
+            "{shape:?}, {} bytes: {}",
+            fs::metadata(&path)?.len(),
+            memory.collect::<Vec<_>>().join(", ")
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn slow_and_oversized_http_requests_stall_nothing() -> Result<()> {
+    let (rig, folder) = (Rig::new()?, TempDir::new()?);
+    let (db, file) = (
+        Service::headless("default", "db"),
+        folder.path().join("db.yaml"),
+    );
+    fs::write(&file, manifest(&db, 1))?;
+    // Too few descriptors for it to keep every connection.
+    let mut agent = Agent::wrapped(&rig.node, &["prlimit", "--nofile=200"])?
+        .hook(Hook::Tc, &rig.client)
+        .dns_addresses()
+        .manifests(&file)
+        .start()?;
+    let listen = agent.listen.parse()?;
+    let connect = || -> Result<TcpStream> {
+        let limit = Duration::from_secs(10);
+        let stream = rig
+            .node
+            .netns
+            .enter(|| Ok(TcpStream::connect_timeout(&listen, limit)?))?;
+        stream.set_write_timeout(Some(limit))?;
+        Ok(stream)
+    };
+
+    for start in [
+        "GET /metrics HTTP/1.1\r\nFiller: ",
+        "POST /metrics HTTP/1.1\r\nHost: a\r\nContent-Length: 9999999999\r\n\r\n",
+    ] {
+        let mut stream = connect()?;
+        stream.write_all(start.as_bytes())?;
+        let filler = vec![b'a'; 1 << 20];
+        let cut_short = (0..256).any(|_| stream.write_all(&filler).is_err());
+        assert!(cut_short, "it took 256 MiB after {start:?}");
+    }
+
+    let mut held = Vec::new();
+    for index in 0..300 {
+        let mut stream = connect()?;
+        let request = ["", "GET /metr", "GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n"][index % 3];
+        // It may have hung up already, which is fine.
+        let _ = stream.write_all(request.as_bytes());
+        held.push(stream);
+    }
+    swap_in(&file, manifest(&db, 2))?;
+    gets_answered(&rig.client, &pod_name(&db), 2)?;
+    assert_eq!(agent.get("/healthz")?.0, 200);
+    assert_eq!(
+        agent.metric("dnsxdp_manifest_errors_total")?,
+        0,
+        "{}",
+        agent.logs()
+    );
+    agent.ensure_running()?;
+    is_answered(&rig.client, &pod_name(&db), 2)
+}

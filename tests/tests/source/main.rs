@@ -1,0 +1,9 @@
+//! The real agent on its two sources: manifests and a real API server, healthy or not, at any size.
+
+mod cluster;
+mod cost;
+mod faults;
+mod limits;
+mod manifests;
+mod support;
+mod witness;

@@ -1,0 +1,166 @@
+//! A client that asks without pause and checks every reply, whoever sends it.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use dnsxdp_tests::{RecordType, Resolver, dns};
+
+/// The agents' TTL, which tells their replies from those of CoreDNS.
+pub const KERNEL_TTL: u32 = 7;
+
+/// Every address that each name has had.
+#[derive(Clone, Default)]
+pub struct History(Arc<Mutex<Vec<Fact>>>);
+
+struct Fact {
+    name: String,
+    address: IpAddr,
+    until: Option<Instant>,
+}
+
+impl History {
+    /// Gives `name` another address, or none, by means of `write`.
+    pub fn change(
+        &self,
+        name: &str,
+        address: Option<IpAddr>,
+        write: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let older = {
+            let mut facts = self.0.lock().unwrap();
+            let (name, until) = (name.to_owned(), None);
+            let older = facts.len();
+            facts.extend(address.map(|address| Fact {
+                name,
+                address,
+                until,
+            }));
+            older
+        };
+        write()?;
+        let mut facts = self.0.lock().unwrap();
+        for fact in facts[..older].iter_mut().filter(|fact| fact.name == name) {
+            fact.until.get_or_insert_with(Instant::now);
+        }
+        Ok(())
+    }
+
+    fn names(&self) -> Vec<String> {
+        let mut names: Vec<_> = self
+            .0
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|f| f.name.clone())
+            .collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// How long the answer had been untrue when it was asked for. It fails if it never was true.
+    fn staleness(&self, name: &str, address: IpAddr, asked: Instant) -> Result<Duration> {
+        let facts = self.0.lock().unwrap();
+        let fact = facts
+            .iter()
+            .find(|fact| fact.name == name && fact.address == address);
+        let until = fact
+            .with_context(|| format!("{name} never had {address}"))?
+            .until;
+        Ok(until.map_or(Duration::ZERO, |until| {
+            asked.saturating_duration_since(until)
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Seen {
+    pub queries: u64,
+    /// The most that an answer of the kernel was out of date.
+    pub staleness: Duration,
+    /// When the last query was sent that the kernel answered.
+    pub answered: Option<Instant>,
+    /// When the last query for the steady name was sent that CoreDNS answered.
+    pub passed: Option<Instant>,
+}
+
+pub struct Witness {
+    seen: Arc<Mutex<Seen>>,
+    stopping: Arc<AtomicBool>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl Witness {
+    /// `steady` is a name that never changes.
+    pub fn start(resolver: Resolver, history: &History, steady: &str) -> Self {
+        let mut witness = Self {
+            seen: Arc::default(),
+            stopping: Arc::default(),
+            thread: None,
+        };
+        let (seen, stopping) = (witness.seen.clone(), witness.stopping.clone());
+        let (history, steady) = (history.clone(), steady.to_owned());
+        witness.thread = Some(thread::spawn(move || {
+            while !stopping.load(Ordering::Relaxed) {
+                for name in history.names() {
+                    ask(&resolver, &history, &name, name == steady, &seen)?;
+                }
+                thread::sleep(Duration::from_millis(20));
+            }
+            Ok(())
+        }));
+        witness
+    }
+
+    pub fn seen(&self) -> Seen {
+        *self.seen.lock().unwrap()
+    }
+
+    /// Fails if a query was lost or an answer wrong.
+    pub fn finish(&mut self) -> Result<Seen> {
+        self.stopping.store(true, Ordering::Relaxed);
+        if let Some(thread) = self.thread.take() {
+            thread.join().expect("the witness doesn't panic")?;
+        }
+        Ok(self.seen())
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        if let Err(error) = self.finish() {
+            eprintln!("the witness had stopped: {error:#}");
+        }
+    }
+}
+
+fn ask(
+    resolver: &Resolver,
+    history: &History,
+    name: &str,
+    steady: bool,
+    seen: &Mutex<Seen>,
+) -> Result<()> {
+    let asked = Instant::now();
+    let reply = resolver.ask(name, RecordType::A)?;
+    ensure!(!steady || reply.answers.len() == 1, "{reply}");
+    let by_kernel = reply.answers.iter().any(|record| record.ttl == KERNEL_TTL);
+    let mut seen = seen.lock().unwrap();
+    seen.queries += 1;
+    for address in dns::addresses(&reply) {
+        let staleness = history.staleness(name, address, asked)?;
+        if by_kernel {
+            seen.staleness = seen.staleness.max(staleness);
+        }
+    }
+    if by_kernel {
+        seen.answered = Some(asked);
+    } else if steady {
+        seen.passed = Some(asked);
+    }
+    Ok(())
+}
