@@ -19,11 +19,8 @@ pub struct Slot {
     pub stem: [u64; STEM_WORDS],
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Chunk {
-    pub slots: [Slot; CHUNK_SLOTS],
-}
+/// Not a struct: if the template's BTF showed one, Linux 6.1 would refuse chunks made without BTF.
+pub type Chunk = [Slot; CHUNK_SLOTS];
 
 /// The chunk of a name, given one less than the number of chunks.
 #[inline(always)]

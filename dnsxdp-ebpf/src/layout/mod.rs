@@ -21,5 +21,5 @@ mod pod {
     // SAFETY: its fields are integers.
     unsafe impl<const N: usize, const B: usize> aya::Pod for Prebuilt<N, B> {}
     // SAFETY: it is `bytemuck::Pod`.
-    unsafe impl aya::Pod for super::Chunk {}
+    unsafe impl aya::Pod for super::Slot {}
 }

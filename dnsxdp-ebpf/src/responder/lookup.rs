@@ -63,7 +63,7 @@ fn in_front(maps: &impl Maps, settings: &Settings, scratch: &Scratch) -> Option<
     }
     let chunk = maps.chunk(chunk_of(scratch.hash, fresh(&settings.chunk_mask)))?;
     let (slot, head) = (0..PROBES)
-        .map(|probe| &chunk.slots[slot_of(scratch.hash, probe)])
+        .map(|probe| &chunk[slot_of(scratch.hash, probe)])
         .map(|slot| (slot, Head(fresh(&slot.head))))
         .take_while(|(_, head)| *head != Head::EMPTY)
         .find(|(_, head)| head.is_for(scratch.hash))?;

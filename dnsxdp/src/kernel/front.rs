@@ -142,7 +142,7 @@ impl Front {
 
     fn add_chunk(&mut self, index: usize) -> Result<Mapping> {
         let chunk = Array::create(1, MAPPABLE).context("growing the front table")?;
-        self.outer.set(index.try_into()?, &chunk, 0)?;
+        (self.outer.set(index.try_into()?, &chunk, 0)).context("adding to the front table")?;
         Mapping::new::<Chunk>(chunk.map())
     }
 }
