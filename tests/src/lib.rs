@@ -27,6 +27,7 @@ pub mod cluster;
 mod control_plane;
 mod coredns;
 pub mod dns;
+pub mod frames;
 mod marker;
 mod metrics;
 mod netns;

@@ -1,0 +1,6 @@
+#[path = "../dnsxdp-ebpf/build/object.rs"]
+mod object;
+
+fn main() {
+    object::build("dnsxdp-yardsticks");
+}

@@ -1,0 +1,106 @@
+//! What the benchmarks compare the responder with. The agent doesn't hold these.
+#![no_std]
+#![no_main]
+#![allow(non_upper_case_globals, reason = "these are the maps' names")]
+
+use core::mem::swap;
+
+use aya_ebpf::bindings::{TC_ACT_UNSPEC, xdp_action};
+use aya_ebpf::btf_maps::{Array, PerCpuArray, ProgramArray};
+use aya_ebpf::helpers::{bpf_redirect_peer, bpf_xdp_adjust_tail, bpf_xdp_store_bytes};
+use aya_ebpf::macros::{btf_map, classifier, xdp};
+use aya_ebpf::programs::{TcContext, XdpContext};
+use dnsxdp_ebpf::raw::{Frame, Unaligned, opaque};
+use network_types::eth::{EthHdr, EtherType};
+use network_types::ip::{IpProto, Ipv4Hdr};
+use network_types::udp::UdpHdr;
+
+/// Each is a length of one byte, and a frame.
+#[btf_map]
+static frames: Array<[u8; 256], { 1 << 18 }> = Array::new();
+/// The next frame, and the range of frames to go round in.
+#[btf_map]
+static cursor: PerCpuArray<[u32; 3], 1> = PerCpuArray::new();
+#[btf_map]
+static contestant: ProgramArray<1> = ProgramArray::new();
+
+/// A repeated test run sees the last run's reply. This puts the next query in its place, with the
+/// same two calls whichever program it then hands over to.
+#[xdp(frags)]
+pub fn feed(context: XdpContext) -> u32 {
+    let _ = try_feed(&context);
+    xdp_action::XDP_ABORTED
+}
+
+fn try_feed(context: &XdpContext) -> Option<()> {
+    // SAFETY: it is this CPU's.
+    let [next, start, end] = unsafe { &mut *cursor.get_ptr_mut(0)? };
+    let [len, frame @ ..] = frames.get(*next)?;
+    *next = if *next + 1 < *end { *next + 1 } else { *start };
+    let frame = frame.get(..=opaque(usize::from(*len).wrapping_sub(1)))?;
+    let by = i32::from(*len) - i32::try_from(xdp_frame(context).size()).ok()?;
+    let len = u32::try_from(frame.len()).ok()?;
+    // SAFETY: the context is valid, the helper only reads `frame`, and nothing needs dropping.
+    unsafe {
+        bpf_xdp_adjust_tail(context.ctx, by);
+        bpf_xdp_store_bytes(context.ctx, 0, frame.as_ptr().cast_mut().cast(), len);
+        contestant.tail_call(context, 0);
+    }
+    None
+}
+
+#[xdp(frags)]
+pub fn empty_xdp(_: XdpContext) -> u32 {
+    xdp_action::XDP_PASS
+}
+
+#[classifier]
+pub fn empty_tc(_: TcContext) -> i32 {
+    TC_ACT_UNSPEC
+}
+
+#[xdp(frags)]
+pub fn reflect_xdp(context: XdpContext) -> u32 {
+    reflect(xdp_frame(&context)).map_or(xdp_action::XDP_PASS, |()| xdp_action::XDP_TX)
+}
+
+#[classifier]
+pub fn reflect_tc(context: TcContext) -> i32 {
+    // SAFETY: the packet is this program's, and nothing moves it.
+    let frame = unsafe { Frame::new(context.data(), context.data_end()) };
+    if reflect(frame).is_none() {
+        return TC_ACT_UNSPEC;
+    }
+    // SAFETY: the kernel passes a valid context.
+    let verdict = unsafe { bpf_redirect_peer((*context.skb.skb).ifindex, 0) };
+    verdict.try_into().unwrap_or(TC_ACT_UNSPEC)
+}
+
+fn xdp_frame(context: &XdpContext) -> Frame<'_> {
+    // SAFETY: the packet is this program's, and the frame is not kept across a helper.
+    unsafe { Frame::new(context.data(), context.data_end()) }
+}
+
+/// Sends a query over IPv4 back as its own reply. The UDP checksum is left as it was.
+fn reflect(mut frame: Frame) -> Option<()> {
+    let ethernet = frame.take::<Unaligned<EthHdr>>()?;
+    let (ip, udp) = (frame.take::<Ipv4Hdr>()?, frame.take::<UdpHdr>()?);
+    let dns = frame.take::<[u8; 4]>()?;
+    let is_udp =
+        { ethernet.0.ether_type } == EtherType::Ipv4 as u16 && ip.proto == IpProto::Udp as u8;
+    (is_udp && udp.dst == 53u16.to_be_bytes()).then(|| {
+        swap(&mut ethernet.0.src_addr, &mut ethernet.0.dst_addr);
+        swap(&mut ip.src_addr, &mut ip.dst_addr);
+        swap(&mut udp.src, &mut udp.dst);
+        dns[2] |= 0x80;
+    })
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
