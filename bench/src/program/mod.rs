@@ -47,7 +47,7 @@ struct Entry {
 }
 
 pub fn measure(quick: bool) -> Result<Vec<Timing>> {
-    let (rounds, packets) = if quick { (5, 300_000) } else { (21, 600_000) };
+    let (rounds, packets) = if quick { (5, 300_000) } else { (15, 600_000) };
     let cases = cases::all(&[1000, 10_000, 150_000]);
     let frames = cases.iter().map(|case| case.queries.len()).sum::<usize>() + 1;
     let mut yardsticks = Yardsticks::load(frames.try_into()?)?;
@@ -75,6 +75,11 @@ pub fn measure(quick: bool) -> Result<Vec<Timing>> {
                     .filter(|(of, _)| *of == outcome)
                     .map(|(_, count)| count)
                     .sum())
+            };
+            let packets = if entry.cores > 1 {
+                packets * 16
+            } else {
+                packets
             };
             let before = count()?;
             yardsticks.select(entry.frames, &entry.program)?;
@@ -249,14 +254,14 @@ fn check(responder: &aya::programs::Xdp, case: &Case) -> Result<()> {
     Ok(())
 }
 
-/// The time from the first start to the last end, for each packet. The kernel's own figure is in
-/// whole nanoseconds.
+/// The time for each packet. On one core it is the kernel's own figure, in whole nanoseconds. On
+/// several it runs from the first start to the last end, which includes some 30 ms of setting up.
 fn time<P>(program: &P, frame: &[u8], repeat: u32, cores: usize, verdict: u32) -> Result<f64>
 where
     P: Sync + for<'a> TestRun<Opts<'a> = TestRunOptions<'a>, Result = aya::programs::TestRunResult>,
 {
     let barrier = Barrier::new(cores);
-    let run = |core| -> Result<(Instant, Instant)> {
+    let run = |core| -> Result<(Instant, Instant, Duration)> {
         let mut cpus = CpuSet::new();
         let pinned = cpus
             .set(core)
@@ -274,7 +279,7 @@ where
             "the verdict is {}",
             result.return_value
         );
-        Ok((start, Instant::now()))
+        Ok((start, Instant::now(), result.duration))
     };
     let spans = thread::scope(|scope| {
         let threads: Vec<_> = (0..cores)
@@ -285,9 +290,12 @@ where
             .map(|thread| thread.join().expect("no panic"))
             .collect::<Result<Vec<_>>>()
     })?;
-    let (start, end) = spans
+    if let [(.., each)] = spans[..] {
+        return Ok(each.as_secs_f64() * 1e9);
+    }
+    let (start, end, _) = spans
         .into_iter()
-        .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+        .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2))
         .expect("a core");
     Ok((end - start).as_secs_f64() * 1e9 / f64::from(repeat * u32::try_from(cores)?))
 }
