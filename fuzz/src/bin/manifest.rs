@@ -48,7 +48,7 @@ fn check(bytes: &[u8]) {
     {
         let documents: Vec<_> = values.iter().map(ToString::to_string).collect();
         let json = documents.join("\n");
-        if !json.contains('\u{feff}') {
+        if !json.contains(['\u{feff}', '\u{a0}']) {
             let again = parse::manifest(json.into(), Format::Json);
             assert_same("as JSON", &manifest, &again.expect("it was readable"));
         }

@@ -11,6 +11,7 @@ mod yaml;
 
 use std::path::Path;
 
+use compact_str::CompactString;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -109,6 +110,7 @@ impl Manifest {
             labels: Labels,
         }
         let (service, _) = self.read::<Service>(document)?;
+        self.check_names(document, [&service.key.namespace, &service.key.name]);
         let labelled = Labelled::deserialize(document.json);
         let labels = labelled.map(|object| object.metadata.labels);
         self.services.push((service, labels.unwrap_or_default()));
@@ -133,8 +135,29 @@ impl Manifest {
                 ))
             });
         }
+        self.check_names(document, slice.service.iter().chain([&key.namespace]));
         self.slices.push(slice);
         Ok(())
+    }
+
+    /// Such an object matches no query, which would otherwise go unexplained.
+    fn check_names<'a>(
+        &mut self,
+        document: &Document<'_>,
+        names: impl IntoIterator<Item = &'a CompactString>,
+    ) {
+        let legal = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
+        let illegal =
+            |name: &&CompactString| !(1..=63).contains(&name.len()) || !name.bytes().all(legal);
+        if let Some(name) = names.into_iter().find(illegal) {
+            self.flaw(|| {
+                document.fault(format!(
+                    "{name:?} can't name a Service or namespace, so this {} gives no records; use \
+                     up to 63 lower-case letters, digits and dashes",
+                    document.kind
+                ))
+            });
+        }
     }
 
     /// The object and `true`, or its stand-in and `false`. Without a name there is no telling which

@@ -79,7 +79,7 @@ fn the_ways_in_which_people_have_manifests_all_mean_the_same() {
         "- addresses: [10.0.0.1]\n  hostname: db-0\n- addresses: [10.0.0.2]\n",
         "- &first\n  addresses: [10.0.0.1]\n  hostname: db-0\n  conditions: {ready: true}\n- <<: *first\n",
     );
-    let forms: [(&str, Vec<u8>); 17] = [
+    let forms: [(&str, Vec<u8>); 18] = [
         ("CRLF and a BOM", windows.clone().into()),
         ("UTF-16LE", utf16(&windows, u16::to_le_bytes)),
         ("UTF-16BE", utf16(&windows, u16::to_be_bytes)),
@@ -95,6 +95,7 @@ fn the_ways_in_which_people_have_manifests_all_mean_the_same() {
         ),
         ("null namespace", PLAIN.replace(" default\n", "\n").into()),
         ("YAML 1.1", PLAIN.replace("false", "no").into()),
+        ("no-break spaces", PLAIN.replace(' ', "\u{a0}").into()),
         ("a merge key", merged.into()),
         ("Helm", helm.into()),
         ("a JSON List", format!("{list:#}").into()),
@@ -180,6 +181,12 @@ fn a_malformed_object_is_reported_at_its_line_and_its_names_pass() {
     let found = read(PLAIN.replace("clusterIP: None", "clusterIP: [None]")).unwrap();
     assert_eq!(found.flaws[0].line, 7);
     assert_eq!(found.services[0].0.kind, ServiceKind::ClusterIp(Vec::new()));
+
+    let found = read(PLAIN.replace("namespace: default", "namespace: Default")).unwrap();
+    assert_eq!(
+        found.flaws.iter().map(|flaw| flaw.line).collect::<Vec<_>>(),
+        [1, 9]
+    );
 
     for address in ["10.0.0.01", "db.example", "'FD00::1'", "'::ffff:10.0.0.1'"] {
         let found = read(PLAIN.replace("10.0.0.1", address)).unwrap();

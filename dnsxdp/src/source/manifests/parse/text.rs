@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use super::{Fault, Format, MAX_DEPTH, line_at, yaml};
 
 const BOM: char = '\u{feff}';
+const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// Returns a series of valid JSON values, each on the lines that it has in the file.
 pub fn to_json(bytes: Vec<u8>, format: Format) -> Result<String, Fault> {
@@ -52,6 +53,10 @@ fn decode(bytes: Vec<u8>) -> String {
     // Files joined with `cat` have marks in the middle too.
     if text.contains(BOM) {
         text.retain(|character| character != BOM);
+    }
+    // Copied from a web page, these look like indentation but would become part of a key.
+    if text.contains(NO_BREAK_SPACE) {
+        text = text.replace(NO_BREAK_SPACE, " ");
     }
     text
 }
