@@ -59,6 +59,9 @@ pub struct Supervisor {
     next_id: u64,
     tracker: DnsTracker,
     told_dns: Option<ClusterDns>,
+    /// Whether the tracker has seen the list of slices, and the `kubernetes` Service's.
+    slices_listed: bool,
+    api_listed: bool,
     /// The DNS Service's selector, and the follower of those pods unless it is empty.
     dns_pods: Option<(Labels, Option<u64>)>,
     live: Option<Instant>,
@@ -83,6 +86,8 @@ impl Supervisor {
             followers: HashMap::new(),
             next_id: 0,
             told_dns: None,
+            slices_listed: false,
+            api_listed: false,
             dns_pods: None,
             live: None,
             logged: HashMap::new(),
@@ -182,6 +187,7 @@ impl Supervisor {
                 if whole {
                     self.tracker.see_dns_service(&change);
                     self.tracker.see_api_service(&change);
+                    self.api_listed = true;
                     dns_service_known = true;
                 }
                 Some(Event::Services(change))
@@ -189,6 +195,7 @@ impl Supervisor {
             Seen::Slices(change) => {
                 if whole {
                     self.tracker.see_slices(&change);
+                    self.slices_listed = true;
                 }
                 Some(Event::Slices(change))
             }
@@ -208,10 +215,12 @@ impl Supervisor {
             }
             Seen::DnsSlices(change) => {
                 self.tracker.see_slices(&change);
+                self.slices_listed = true;
                 None
             }
             Seen::ApiService(change) => {
                 self.tracker.see_api_service(&change);
+                self.api_listed = true;
                 None
             }
         };
@@ -221,8 +230,9 @@ impl Supervisor {
         if dns_service_known {
             self.follow_dns_pods().await?;
         }
-        // Not before the DNS Service has been listed: its absence would be news.
-        if self.dns_pods.is_some() && self.told_dns.as_ref() != Some(self.tracker.dns()) {
+        // Not before all its parts have been listed: the absence of one would be news.
+        let listed = self.dns_pods.is_some() && self.slices_listed && self.api_listed;
+        if listed && self.told_dns.as_ref() != Some(self.tracker.dns()) {
             let dns = self.told_dns.insert(self.tracker.dns().clone());
             self.out.send(Event::Dns(dns.clone())).await?;
         }
