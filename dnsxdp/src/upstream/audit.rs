@@ -9,7 +9,7 @@ use hickory_proto::rr::RecordType;
 
 use super::metrics::Metrics;
 use super::{Check, Client, Standing, Verdict, denial_probes};
-use crate::zone::{Domain, Owner, Stem, Zone};
+use crate::zone::{Domain, Owner, Rules, Stem, Zone};
 
 /// How many answers a round checks, suspects included.
 const ANSWERS_PER_ROUND: usize = 3;
@@ -65,8 +65,14 @@ impl Audit {
         (self.answers.standing.clone(), self.denials.standing.clone())
     }
 
-    pub(super) fn has_suspects(&self) -> bool {
-        !self.answers.suspects.is_empty() || !self.denials.suspects.is_empty()
+    pub(super) fn suspects_an_answer(&self) -> bool {
+        !self.answers.suspects.is_empty()
+    }
+
+    /// Whether denials are wanted, and no reply has yet said if they may start.
+    pub(super) fn holds_up_denials(&self) -> bool {
+        self.denials.standing == Standing::Unaudited
+            && self.zone.borrow().rules().is_some_and(Rules::allow_denials)
     }
 
     /// Whether the zone's records are those of this audit's domain yet.
@@ -149,8 +155,13 @@ impl Audit {
         for mut case in cases {
             let verdict = case.check.run(client).await;
             self.metrics.count(&verdict);
+            // One denial that doesn't agree decides the round, and a `fallthrough` may last for ever.
+            let decided = matches!(case.subject, Subject::Denial(_)) && verdict != Verdict::Agreed;
             if case.follow(&self.zone.borrow()) {
                 heard.push((case, verdict));
+                if decided {
+                    break;
+                }
             }
         }
         heard

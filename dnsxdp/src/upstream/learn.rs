@@ -34,6 +34,8 @@ pub(super) struct Learner {
     /// Measured even if a TTL is given, as it is how long the cluster's DNS may lag.
     ttls: Ttls,
     pod_names: Option<bool>,
+    /// `pod_names` counts as off for want of evidence.
+    assumes_off: bool,
     /// When a cached TTL that was just seen runs out, and a fresh one can be had.
     pub ttl_due: Option<Instant>,
 }
@@ -45,6 +47,7 @@ impl Learner {
             domain: args.cluster_domain.clone(),
             ttls: Ttls::default(),
             pod_names: args.endpoint_pod_names,
+            assumes_off: false,
             ttl_due: None,
         }
     }
@@ -53,10 +56,14 @@ impl Learner {
         Findings {
             domain: self.domain.clone(),
             ttl: self.given.ttl.or(self.ttls.highest()),
-            pod_names: self.pod_names,
+            pod_names: self.pod_names.or(self.assumes_off.then_some(false)),
             answers: Standing::Unaudited,
             denials: Standing::Unaudited,
         }
+    }
+
+    pub(super) fn knows_pod_names(&self) -> bool {
+        self.pod_names.is_some()
     }
 
     /// For how long a cache in the cluster's DNS may keep an old answer.
@@ -95,9 +102,8 @@ impl Learner {
         if self.given.endpoint_pod_names.is_none() && (again || self.pod_names.is_none()) {
             // Whoever gives both domain and TTL expects answers without the cluster's DNS.
             let self_reliant = self.given.cluster_domain.is_some() && self.given.ttl.is_some();
-            let assumed = (self_reliant && *dns != ClusterDns::default()).then_some(false);
-            let shown = pod_names(client, dns, domain).await;
-            self.pod_names = shown.or(self.pod_names).or(assumed);
+            self.assumes_off = self_reliant && *dns != ClusterDns::default();
+            self.pod_names = pod_names(client, dns, domain).await.or(self.pod_names);
         }
         ttl.map(drop).context("can't learn the TTL; --ttl sets it")
     }

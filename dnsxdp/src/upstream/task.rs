@@ -46,7 +46,7 @@ impl Task {
             let mut client = Client::new(servers(&dns, &self.given));
 
             // A disagreement may only mean that a setting has changed.
-            let again = audit.as_ref().is_some_and(Audit::has_suspects)
+            let again = audit.as_ref().is_some_and(Audit::suspects_an_answer)
                 || rounds % RELEARN_ROUNDS == RELEARN_ROUNDS - 1;
             let outcome = self.learner.learn(&mut client, &dns, again).await;
             let mut findings = self.learner.findings();
@@ -62,12 +62,18 @@ impl Task {
                 if audit.as_ref().is_none_or(|audit| audit.domain != *domain) {
                     let new = Audit::new(domain.clone(), self.zone.clone(), self.metrics.clone());
                     audit.insert(new).open(&mut client).await;
-                    next_round = Instant::now();
+                    (next_round, retry) = (Instant::now(), TICK.min(self.interval));
                 }
                 if let Some(audit) = &mut audit {
                     if next_round <= Instant::now() && audit.can_sample() {
                         audit.round(&mut client, self.learner.lag()).await;
-                        next_round = Instant::now() + jitter(self.interval);
+                        // A CoreDNS that is still starting gives SERVFAIL instead of NXDOMAIN.
+                        let pause = if audit.holds_up_denials() {
+                            retry
+                        } else {
+                            self.interval
+                        };
+                        next_round = Instant::now() + jitter(pause);
                         rounds = rounds.wrapping_add(1);
                     }
                     (findings.answers, findings.denials) = audit.standings();
@@ -75,7 +81,7 @@ impl Task {
             }
             drop(client);
 
-            let learning = !usable || findings.pod_names.is_none();
+            let learning = !usable || !self.learner.knows_pod_names();
             self.publish(findings);
             // Once the retries are as slow as the rounds, the rounds do for them.
             let retry_at = (!usable || (learning && retry < self.interval))
