@@ -1,0 +1,193 @@
+//! Random clusters and random questions, put to both the kernel and CoreDNS.
+
+mod oracle;
+mod question;
+mod world;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use dnsxdp_tests::objects::{Endpoint, Service};
+use dnsxdp_tests::{
+    Agent, Api, CoreDns, Hook, Message, RecordType, Resolver, ResponseCode, dns, eventually, seed,
+    soak,
+};
+use fastrand::Rng;
+
+use crate::site::{Cluster, Site};
+use oracle::Level;
+use question::Question;
+use world::{NAMESPACES, World};
+
+/// Each agent's level, hook and flags, and the options of its CoreDNS.
+const SETUPS: [(Level, Hook, &str, &str); 4] = [
+    (
+        Level::PodA,
+        Hook::GenericXdp,
+        "--answer pod-a",
+        "endpoint_pod_names",
+    ),
+    (Level::Headless, Hook::Tc, "--answer headless", "ttl 30"),
+    (
+        Level::Cluster,
+        Hook::NativeXdp,
+        "--answer cluster",
+        "pods insecure",
+    ),
+    (
+        Level::Cluster,
+        Hook::Tc,
+        "--answer cluster",
+        "ttl 77\nendpoint_pod_names",
+    ),
+];
+
+struct Pair {
+    level: Level,
+    agent: Agent,
+    _coredns: CoreDns,
+    kernel: UdpSocket,
+    reference: UdpSocket,
+    site: Site,
+}
+
+#[test]
+fn the_kernel_gives_the_replies_of_coredns_in_a_soak_of_random_clusters() -> Result<()> {
+    let (rounds, questions) = if soak() { (250, 4000) } else { (20, 1000) };
+    let rng = &mut Rng::with_seed(seed());
+    let cluster = Cluster::start()?;
+    let api = &cluster.plane.api;
+    for namespace in &NAMESPACES[1..] {
+        cluster.plane.create_namespace(namespace)?;
+    }
+    let mut world = World::default();
+    (0..200).try_for_each(|_| world.change(rng, api))?;
+    let pairs = SETUPS.map(|setup| Pair::start(&cluster, setup));
+    let pairs = pairs.into_iter().collect::<Result<Vec<_>>>()?;
+
+    let mut tally = BTreeMap::<String, usize>::new();
+    for round in 0..rounds {
+        (0..20).try_for_each(|_| world.change(rng, api))?;
+        catch_up(api, &pairs, round)?;
+        for pair in pairs.iter().cycle().take(questions) {
+            let question = Question::random(rng, &world);
+            let outcome = pair.compare(&world, &question).with_context(|| {
+                let (seed, level, logs) = (seed(), pair.level, pair.state());
+                format!("seed {seed}, round {round}, {level:?}: {question:?}\n{logs}")
+            })?;
+            *tally.entry(outcome).or_default() += 1;
+        }
+        for pair in &pairs {
+            pair.site.marker.take_datagrams();
+        }
+        println!("round {round}, no difference so far: {tally:?}");
+    }
+
+    for outcome in ["A", "AAAA", "SRV", "PTR", "NODATA", "NXDOMAIN", "passed"] {
+        assert!(
+            tally.get(outcome) > Some(&100),
+            "too few {outcome}: {tally:?}"
+        );
+    }
+    Ok(())
+}
+
+/// Waits until everyone has seen all changes. Watches are ordered, so a last change to a Service
+/// and one to a slice prove it. A second to the slice shows that the first's batch is written.
+fn catch_up(api: &Api, pairs: &[Pair], round: u8) -> Result<()> {
+    let service = Service::headless("kube-public", &format!("barrier-{round}"));
+    api.put(&service)?;
+    let name = format!("x.{}", service.domain_name());
+    for step in [1, 2] {
+        let address = IpAddr::from(Ipv4Addr::new(10, 245, round, step));
+        api.put(&service.slice("0", [Endpoint::named("x", address)]))?;
+        for Pair { site, agent, .. } in pairs {
+            eventually("kernel and CoreDNS have caught up", || {
+                let kernel = site
+                    .kernel(&name, RecordType::A)?
+                    .with_context(|| agent.logs())?;
+                for reply in [kernel, site.coredns().ask(&name, RecordType::A)?] {
+                    ensure!(dns::addresses(&reply) == [address], "{reply}");
+                }
+                Ok(())
+            })?;
+        }
+    }
+    Ok(())
+}
+
+impl Pair {
+    fn start(cluster: &Cluster, setup: (Level, Hook, &str, &str)) -> Result<Self> {
+        let (level, hook, flags, options) = setup;
+        let site = cluster.site()?;
+        let coredns = site.start_coredns(&site.corefile(options, ""))?;
+        // A busy machine must not make the lease run out, or a reply count as lost.
+        let agent = site.start_agent(hook, &format!("{flags} --max-stale 10m"))?;
+        let socket = |resolver: Resolver| resolver.timeout(Duration::from_mins(1)).socket();
+        Ok(Self {
+            level,
+            agent,
+            _coredns: coredns,
+            kernel: socket(Resolver::new(&site.client.netns, site.probe))?,
+            reference: socket(site.coredns())?,
+            site,
+        })
+    }
+
+    /// The agent's log, and those of its counters that have counted.
+    fn state(&self) -> String {
+        let metrics = self
+            .agent
+            .metrics()
+            .map(|metrics| metrics.0)
+            .unwrap_or_default();
+        let counted = metrics
+            .lines()
+            .filter(|line| line.contains("_total{") && !line.ends_with(" 0"));
+        self.agent.logs() + &counted.collect::<Vec<_>>().join("\n")
+    }
+
+    /// Returns the kind of reply that the kernel gave.
+    fn compare(&self, world: &World, question: &Question) -> Result<String> {
+        self.reference.send(&question.bytes)?;
+        self.kernel.send(&question.bytes)?;
+        let mut buffer = [0; 4096];
+        let length = self
+            .reference
+            .recv(&mut buffer)
+            .context("no reply from CoreDNS")?;
+        let theirs = Message::from_vec(&buffer[..length])?;
+        let length = self
+            .kernel
+            .recv(&mut buffer)
+            .context("the query was lost")?;
+        let ours = &buffer[..length];
+
+        // The marker changes only the flags, and is the only one to set RA.
+        if ours[3] & 0x80 != 0 {
+            ensure!(
+                ours[4..] == question.bytes[4..],
+                "changed in passing: {ours:?}"
+            );
+            let due = oracle::due_from(world, question, &theirs);
+            ensure!(
+                due.is_none_or(|due| self.level < due),
+                "passed, though CoreDNS has\n{theirs}"
+            );
+            return Ok("passed".to_owned());
+        }
+        ensure!(length <= question.limit, "a reply of {length} bytes");
+        let ours = Message::from_vec(ours)?;
+        ensure!(
+            oracle::same(&ours, &theirs),
+            "kernel:\n{ours}\nCoreDNS:\n{theirs}"
+        );
+        Ok(match ours.metadata.response_code {
+            ResponseCode::NXDomain => "NXDOMAIN".to_owned(),
+            _ if ours.answers.is_empty() => "NODATA".to_owned(),
+            _ => question.kind.to_string(),
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! What counts as the same reply, and which questions the kernel must answer.
+
+use dnsxdp_tests::RecordType::{A, AAAA, PTR, SRV};
+use dnsxdp_tests::objects::Kind;
+use dnsxdp_tests::{Message, ResponseCode};
+use hickory_proto::rr::{Name, RData, Record};
+
+use super::question::{Question, reverse};
+use super::world::World;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    PodA,
+    Headless,
+    Cluster,
+}
+
+/// Equal apart from order, compression and the SOA's serial. The question and the answers' owners
+/// must have the same letter case too.
+pub fn same(ours: &Message, theirs: &Message) -> bool {
+    let asked = theirs.queries[0].name();
+    ours.metadata == theirs.metadata
+        && ours.queries == theirs.queries
+        && ours.queries[0].name().eq_case(asked)
+        && ours.answers.iter().all(|record| record.name.eq_case(asked))
+        && ours.edns == theirs.edns
+        && same_records(&ours.answers, &theirs.answers)
+        && same_records(&ours.authorities, &theirs.authorities)
+        && same_records(&ours.additionals, &theirs.additionals)
+}
+
+fn same_records(ours: &[Record], theirs: &[Record]) -> bool {
+    let mut left: Vec<_> = theirs.iter().collect();
+    let all_found = ours.iter().all(|record| {
+        let found = left.iter().position(|other| same_record(record, other));
+        found.map(|index| left.swap_remove(index)).is_some()
+    });
+    all_found && left.is_empty()
+}
+
+fn same_record(ours: &Record, theirs: &Record) -> bool {
+    let same_data = match (&ours.data, &theirs.data) {
+        (RData::SOA(ours), RData::SOA(theirs)) => {
+            let mut ours = ours.clone();
+            ours.serial = theirs.serial;
+            ours == *theirs
+        }
+        (ours, theirs) => ours == theirs,
+    };
+    same_data
+        && (ours.ttl, ours.dns_class, &ours.name) == (theirs.ttl, theirs.dns_class, &theirs.name)
+}
+
+/// The lowest level that must answer, going by the documented rules and by CoreDNS's reply.
+pub fn due_from(world: &World, question: &Question, reply: &Message) -> Option<Level> {
+    if !question.plain || reply.metadata.truncation || most_bytes(question, reply) > question.limit
+    {
+        return None;
+    }
+    let exists = reply.metadata.response_code == ResponseCode::NoError;
+    let has_records = !reply.answers.is_empty();
+    // A pod's name with a dot can't be asked for, and the kernel doesn't point at it either.
+    let plain_targets = || {
+        reply.answers.iter().filter_map(target).all(|name| {
+            let name = name.to_lowercase().to_ascii();
+            matches!(name.split('.').collect::<Vec<_>>()[..],
+                [_, service, namespace, "svc", "cluster", "local", ""]
+                    if world.kind(namespace, service) == Some(&Kind::Headless))
+        })
+    };
+    if question.kind == PTR {
+        // CoreDNS also takes other spellings, such as `00` for `0`.
+        let address = reply.queries[0].name().parse_arpa_name().ok()?.addr();
+        return (question.name == reverse(address) && has_records && plain_targets())
+            .then_some(Level::Headless);
+    }
+
+    let labels: Vec<_> = question
+        .name
+        .strip_suffix(".cluster.local")?
+        .split('.')
+        .collect();
+    let denial = matches!(question.kind, A | AAAA | SRV).then_some(Level::Cluster);
+    let (before, kind) = match labels[..] {
+        // The world lacks these two.
+        [.., "kubernetes" | "kube-dns", _, "svc"] => return None,
+        [ref before @ .., service, namespace, "svc"] => match world.kind(namespace, service) {
+            Some(kind) => (before, kind),
+            None => return denial,
+        },
+        [.., "svc" | "pod"] => return None,
+        [.., last] if last.starts_with("dns") => return None,
+        _ => return denial,
+    };
+    let is_port = |port: &str, protocol: &str| {
+        port.len() > 1 && port.starts_with('_') && matches!(protocol, "_tcp" | "_udp" | "_sctp")
+    };
+    match (kind, before, question.kind) {
+        _ if !exists => None,
+        (Kind::ClusterIp(_), [], A | AAAA) => Some(Level::Cluster),
+        (Kind::Headless, [_], A) if has_records => Some(Level::PodA),
+        (Kind::Headless, [] | [_], A | AAAA) => Some(Level::Headless),
+        (Kind::Headless, [], SRV) if has_records && plain_targets() => Some(Level::Headless),
+        (Kind::Headless, [port, protocol], SRV)
+            if is_port(port, protocol) && has_records && plain_targets() =>
+        {
+            Some(Level::Headless)
+        }
+        _ => None,
+    }
+}
+
+fn target(record: &Record) -> Option<&Name> {
+    match &record.data {
+        RData::SRV(srv) => Some(&srv.target),
+        RData::PTR(ptr) => Some(&ptr.0),
+        _ => None,
+    }
+}
+
+/// The reply's size if only the answers' owners and the SOA are compressed.
+fn most_bytes(question: &Question, reply: &Message) -> usize {
+    let wire = |name: &Name| name.len() + 1;
+    let data = |record: &Record| match &record.data {
+        RData::A(_) => 4,
+        RData::AAAA(_) => 16,
+        RData::SOA(_) => 42,
+        _ => 6 + target(record).map_or(0, wire),
+    };
+    let answers = reply
+        .answers
+        .iter()
+        .chain(&reply.authorities)
+        .map(|r| 12 + data(r));
+    let additionals = reply
+        .additionals
+        .iter()
+        .map(|r| wire(&r.name) + 10 + data(r));
+    question.bytes.len() + answers.chain(additionals).sum::<usize>()
+}
