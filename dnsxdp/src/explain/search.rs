@@ -24,13 +24,19 @@ impl Inquiry<'_> {
             return found
                 .or_else(|| self.on_hearsay(asked, Type::Ptr))
                 .unwrap_or_else(|| {
-                    let problem =
-                        format!("{address} is not a ready endpoint of headless Services alone");
-                    let causes = vec![Cause::new(
+                    let problem = format!("{address} is not a ready endpoint of any Service");
+                    let cause = Cause::new(
                         Code::NoEndpoints,
                         problem,
                         "ask about its pod, with pod/NAME",
-                    )];
+                    );
+                    // The zone lacks the names of cluster IPs and of their endpoints, so it can't rule one out.
+                    let causes = self
+                        .facts
+                        .ask(asked, Type::Ptr)
+                        .map(|_| cause)
+                        .into_iter()
+                        .collect();
                     Findings {
                         name: asked.to_owned(),
                         causes,
@@ -60,7 +66,11 @@ impl Inquiry<'_> {
         }
         for (index, whole) in candidates.iter().enumerate() {
             let objects_tell = match &names[index] {
-                Some(name) => !matches!(self.facts.service(&name.service), Found::Unknown),
+                Some(name) => match self.facts.service(&name.service) {
+                    Found::Yes(_) => self.facts.slices(&name.service).is_some(),
+                    Found::No => true,
+                    Found::Unknown => false,
+                },
                 None => domain.contains(whole) && whole != asked,
             };
             let r#type = if srv || asked.starts_with('_') {

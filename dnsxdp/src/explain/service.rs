@@ -31,7 +31,18 @@ impl Inquiry<'_> {
             return vec![cause.at(service.object(), "spec.type")];
         }
         let headless = service.slim.kind == ServiceKind::Headless;
-        let slices = self.facts.slices(key).unwrap_or_default();
+        // Without the slices nothing shows that the name fails, but its pod may show why it would.
+        let Some(slices) = self.facts.slices(key) else {
+            let Part::Host(host) = &name.part else {
+                return Vec::new();
+            };
+            let has_pod = !self.meant(host, key).0.is_empty();
+            return if has_pod {
+                self.host_causes(host, key, Some(&service))
+            } else {
+                Vec::new()
+            };
+        };
         let empty = slices.iter().all(|slice| slice.endpoints.is_empty());
         let mut causes = Vec::new();
         match &name.part {

@@ -56,7 +56,7 @@ impl Inquiry<'_> {
         let given_domain = given_domain.join(".");
         if !given_domain.is_empty() && given_domain != domain {
             let assumed = if self.settings.domain_assumed {
-                " (assumed; --cluster-domain says otherwise)"
+                " (assumed; if it isn't, give --cluster-domain)"
             } else {
                 ""
             };

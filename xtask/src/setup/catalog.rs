@@ -102,6 +102,7 @@ impl Need {
                 (Program("ss"), Unpacked(&["iproute2"])),
                 (Program("ethtool"), Unpacked(&["ethtool"])),
                 (Program("bpftool"), Unpacked(&["bpftool"])),
+                (Program("jq"), Unpacked(&["jq", "libjq1", "libonig5"])),
                 (Program("dig"), Unpacked(&["bind9-dnsutils", "bind9-libs"])),
                 (Program("dnsmasq"), Unpacked(&["dnsmasq-base"])),
             ],

@@ -44,26 +44,26 @@ pub struct Summary {
     seconds: f64,
     queries: Queries,
     samples: u64,
-    names: Vec<Name>,
-    clients: Vec<Asker>,
-    passed: Vec<PassedName>,
+    names: Vec<NameRow>,
+    clients: Vec<ClientRow>,
+    passed: Vec<PassedRow>,
 }
 
 #[derive(Serialize)]
-struct Name {
+struct NameRow {
     name: String,
     samples: u64,
 }
 
 #[derive(Serialize)]
-struct Asker {
+struct ClientRow {
     client: IpAddr,
     via: String,
     samples: u64,
 }
 
 #[derive(Serialize)]
-struct PassedName {
+struct PassedRow {
     name: String,
     r#type: String,
     reason: &'static str,
@@ -95,7 +95,7 @@ impl Summary {
                     denies: report.denies,
                     is_full: report.usage.left_out > 0,
                 };
-                Ok(PassedName {
+                Ok(PassedRow {
                     name: name.clone(),
                     r#type: r#type.clone(),
                     reason: outcome.labels().1,
@@ -110,7 +110,7 @@ impl Summary {
             names: tallies
                 .names
                 .most(rows)
-                .map(|(name, samples)| Name {
+                .map(|(name, samples)| NameRow {
                     name: name.clone(),
                     samples,
                 })
@@ -118,7 +118,7 @@ impl Summary {
             clients: tallies
                 .clients
                 .most(rows)
-                .map(|((client, via), samples)| Asker {
+                .map(|((client, via), samples)| ClientRow {
                     client: *client,
                     via: via.clone(),
                     samples,
@@ -147,11 +147,11 @@ impl Summary {
             "\n{BOLD}Busiest names{BOLD:#} {DIM}(of {} samples){DIM:#}",
             self.samples
         )?;
-        for Name { name, samples } in self.names.iter().take(rows) {
+        for NameRow { name, samples } in self.names.iter().take(rows) {
             writeln!(out, "{:>7}  {name}", share(*samples))?;
         }
         writeln!(out, "\n{BOLD}Busiest clients{BOLD:#}")?;
-        for Asker {
+        for ClientRow {
             client,
             via,
             samples,
@@ -168,7 +168,7 @@ impl Summary {
             out,
             "\n{BOLD}Most passed, and what would absorb them{BOLD:#}"
         )?;
-        for PassedName {
+        for PassedRow {
             name,
             r#type,
             reason,

@@ -1,0 +1,96 @@
+//! `dnsxdp audit` against real CoreDNS.
+
+use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use dnsxdp_tests::objects::{Endpoint, Service};
+use dnsxdp_tests::{Agent, ControlPlane, CoreDns, Node, Signal, eventually};
+use serde_json::json;
+
+use crate::outcome::Outcome;
+use crate::site::{dnsxdp, on_terminal};
+use crate::status::fails_with;
+
+const PODS: u8 = 20;
+/// A, AAAA and PTR of each pod, and the Service's A and AAAA. There are some more.
+const ANSWERS: u32 = PODS as u32 * 3 + 2;
+
+#[test]
+fn audit_finds_the_one_name_that_the_clusters_dns_answers_otherwise() -> Result<()> {
+    let node = Node::new()?;
+    let client = node.add_client()?;
+    let plane = ControlPlane::start(&node.netns)?;
+    plane.add_kube_dns()?;
+    plane.add_client_pod(&client, "worker")?;
+    let service = Service::headless("default", "nginx");
+    let pods = (0..PODS)
+        .map(|pod| Endpoint::named(&format!("web-{pod}"), Ipv4Addr::new(10, 244, 0, pod + 1)));
+    plane.api.put(&service)?;
+    plane.api.put(&service.slice("0", pods))?;
+    let coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "ttl 1", ""))?;
+    let flags = [
+        "--answer=cluster",
+        "--node-name=worker",
+        "--audit-interval=1h",
+    ];
+    let mut agent = Agent::on(&node)?
+        .kubeconfig(plane.admin_kubeconfig())
+        .args(flags)
+        .start()?;
+    let run = |line: &str| Outcome::of(&mut dnsxdp(&node, line)?);
+
+    eventually("the agent denies, and knows the pod", || {
+        let status = run("status --json")?.exits(0)?.json()?;
+        ensure!(
+            status["denying"] == true && status["audit"]["denials"]["state"] == "agreed",
+            "{status}"
+        );
+        ensure!(
+            status["interfaces"][0]["pod"] == "default/veth0",
+            "{status}"
+        );
+        Ok(())
+    })?;
+    let start = Instant::now();
+    let audit = run("audit --rate 50 --json")?.exits(0)?;
+    assert!(start.elapsed() > Duration::from_secs(1) * ANSWERS / 50);
+    assert_eq!(audit.stderr, "");
+    let audit = audit.json()?;
+    assert!(
+        audit["checked"].as_u64() > Some(ANSWERS.into()) && audit["agreed"] == audit["checked"],
+        "{audit}"
+    );
+    on_terminal(&node, "audit")?
+        .exits(0)?
+        .says(&format!("] 1/{}", audit["checked"]))?;
+
+    drop(coredns);
+    run("audit")?
+        .exits(2)?
+        .says("can't ask the cluster's DNS")?;
+
+    let name = "web-7.nginx.default.svc.cluster.local";
+    let hosts = format!("hosts {{\n192.0.2.7 {name}\nfallthrough\n}}");
+    let coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "ttl 1", &hosts))?;
+    let audit = run("audit --rate 1000 --json")?.exits(1)?.json()?;
+    let why = format!("A {name}: dnsxdp has 10.244.0.8, the cluster's DNS 192.0.2.7");
+    assert_eq!(
+        audit["differences"],
+        json!([{"name": name, "type": "A", "why": why}])
+    );
+
+    // The agent's own audit finds what it is likely to sample, and `status` then tells.
+    drop(coredns);
+    agent.stop(Signal::SIGTERM)?;
+    let hosts = hosts.replace(name, &service.domain_name());
+    let _coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "ttl 1", &hosts))?;
+    let agent = Agent::on(&node)?.kubeconfig(plane.admin_kubeconfig());
+    let _agent = agent
+        .args(&flags[..2])
+        .args(["--audit-interval=100ms"])
+        .start()?;
+    eventually("the agent stands down", || {
+        fails_with(&node, "it stood down")
+    })
+}

@@ -1,0 +1,146 @@
+//! Faults in the name itself, and what the caller's rights and the cluster's DNS add.
+
+use anyhow::{Result, ensure};
+use dnsxdp_tests::{ControlPlane, eventually};
+use serde_json::json;
+
+use super::cluster::{CACHING_DNS, Diagnosis, Scene};
+use crate::outcome::Outcome;
+
+super::scenarios![
+    a_misspelt_name_gets_the_right_one,
+    a_name_outside_the_cluster_is_left_to_its_dns,
+    a_cached_nxdomain_shows_as_a_disagreement,
+    what_the_caller_may_not_read_is_listed,
+];
+
+fn a_misspelt_name_gets_the_right_one(scene: &Scene) -> Result<()> {
+    scene.healthy()?;
+    let right = scene.whole("web-0.nginx");
+    let cases: [(&str, &[&str]); 10] = [
+        ("web-0.nginx.NS.svc.cluster.example", &["wrong-domain"]),
+        ("web-0.nginx.NS.svc.cluster", &["wrong-domain"]),
+        ("web-0.nginx.NS.cluster.local", &["svc-label-missing"]),
+        ("web-0.nginx.NS.srv.cluster.local", &["svc-label-missing"]),
+        (
+            "web-0.nginx.NS.corp.example",
+            &["svc-label-missing", "wrong-domain"],
+        ),
+        ("web-0.NS.svc.cluster.local", &["service-label-missing"]),
+        ("web-0", &["service-label-missing"]),
+        ("web-0.nginx.", &["not-on-search-path"]),
+        ("wbe-0.nginx", &["near-miss"]),
+        ("web-0.ngnix", &["near-miss", "service-missing"]),
+    ];
+    for (name, causes) in cases {
+        scene
+            .explain(name, 1, causes)?
+            .cause(causes[0], "fix", &right)?;
+    }
+    scene
+        .explain(
+            "kube-dns.kube-sytem.svc",
+            1,
+            &["near-miss", "service-elsewhere"],
+        )?
+        .cause("near-miss", "fix", "kube-dns.kube-system.svc")?;
+    scene.explain(
+        "unheard-of.nowhere.svc",
+        1,
+        &["namespace-missing Namespace/nowhere metadata.name"],
+    )?;
+    scene
+        .explain("database.nginx", 1, &["pod-missing"])?
+        .cause("pod-missing", "fix", "web-0")?;
+    scene
+        .explain("pod/wbe-0", 1, &["pod-missing"])?
+        .cause("pod-missing", "fix", "pod/web-0")?;
+    Ok(())
+}
+
+fn a_name_outside_the_cluster_is_left_to_its_dns(scene: &Scene) -> Result<()> {
+    scene
+        .explain("example.test --answer cluster", 0, &["never-answered"])?
+        .has("/answers/0/cluster_dns/records", json!(["192.0.2.7"]))?
+        .has(
+            "/search/2",
+            json!({"name": "example.test.cluster.local", "by": "kernel"}),
+        )?;
+    scene.explain("10.96.0.10", 0, &["never-answered"])?;
+    scene.explain("10.244.255.1", 1, &["no-endpoints"])?;
+    scene.explain("a.b.c.d.e.cluster.local", 1, &["not-a-cluster-name"])?;
+    // This CoreDNS has nobody to forward to, and fails.
+    scene
+        .explain("a.b.c.d.example.test", 2, &[])?
+        .has("/verdict", "unknown")?;
+    Ok(())
+}
+
+fn a_cached_nxdomain_shows_as_a_disagreement(scene: &Scene) -> Result<()> {
+    let through_cache = format!("web-0.nginx --dns-address {CACHING_DNS}");
+    scene.service("nginx", &json!({}))?;
+    scene.stateful_set(&json!({}))?;
+    scene.explain(&through_cache, 1, &["no-address"])?;
+    scene.start("web-0")?;
+    scene.explain("web-0.nginx", 0, &[])?;
+    scene
+        .explain(&through_cache, 3, &["dns-disagrees"])?
+        .cause("dns-disagrees", "problem", "NXDOMAIN")?
+        .has("/answers/0/cluster_dns/nxdomain", true)?;
+    Ok(())
+}
+
+fn what_the_caller_may_not_read_is_listed(scene: &Scene) -> Result<()> {
+    let plane = &scene.cluster.plane;
+    scene.service("nginx", &json!({}))?;
+    scene.stateful_set(&json!({"replicas": 2, "serviceName": "peers"}))?;
+    scene.crash("web-0")?;
+    let limited = |name: &str| {
+        let mut command = scene.command(name)?;
+        command.env("KUBECONFIG", plane.unprivileged_kubeconfig());
+        anyhow::Ok(command)
+    };
+    Outcome::of(&mut limited("web-0.nginx")?)?
+        .exits(2)?
+        .says("could not be checked")?
+        .says("you may not read them")?;
+
+    // Objects that can be listed but not got, in one namespace.
+    let mut rule = json!({"apiGroups": ["", "discovery.k8s.io"], "resources": ["services"], "verbs": ["list"]});
+    plane.api.create(
+        &scene.path("roles"),
+        &json!({"metadata": {"name": "reader"}, "rules": [rule]}),
+    )?;
+    let binding = json!({
+        "metadata": {"name": "reader"},
+        "roleRef": {"kind": "Role", "name": "reader"},
+        "subjects": [{"kind": "User", "name": ControlPlane::UNPRIVILEGED_USER}],
+    });
+    plane.api.create(&scene.path("rolebindings"), &binding)?;
+    eventually("a Service without its slices proves nothing", || {
+        let report = Diagnosis::expect(limited("nginx")?, 2, &[])?;
+        ensure!(report.0["unchecked"].to_string().contains("endpointslices"));
+        Ok(())
+    })?;
+    rule["resources"] = json!(["services", "endpointslices", "pods"]);
+    plane.api.patch(
+        &format!("{}/reader", scene.path("roles")),
+        &json!({"rules": [rule]}),
+    )?;
+    let report = eventually("the role counts", || {
+        Diagnosis::expect(
+            limited("web-0.nginx")?,
+            1,
+            &[
+                "service-name-other StatefulSet/web spec.serviceName",
+                "not-ready",
+            ],
+        )
+    })?;
+    let unchecked = report.0["unchecked"].to_string();
+    ensure!(
+        unchecked.contains("statefulsets in namespace") && unchecked.contains("nodes"),
+        "{unchecked}"
+    );
+    Ok(())
+}

@@ -1,0 +1,11 @@
+//! The operator's commands, run as a person would run them.
+
+mod audit;
+mod bpftool;
+mod dump;
+mod explain;
+mod outcome;
+mod ring;
+mod site;
+mod status;
+mod top;
