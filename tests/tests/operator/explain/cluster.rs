@@ -177,12 +177,12 @@ impl Scene<'_> {
     pub fn report(&self, pod: &str, changes: &Value) -> Result<Ipv4Addr> {
         let address = Ipv4Addr::from(self.cluster.addresses.fetch_add(1, Ordering::Relaxed));
         let status = json!({"phase": "Running", "podIP": address, "podIPs": [{"ip": address}], "conditions": [{"type": "Ready", "status": "True"}]});
-        let (path, patch) = (
+        let (path, body) = (
             format!("{}/{pod}/status", self.path("pods")),
             json!({"status": merged(status, changes)}),
         );
         eventually("the pod exists", || {
-            self.cluster.plane.api.patch(&path, &patch)
+            self.cluster.plane.api.patch(&path, &body)
         })?;
         Ok(address)
     }
