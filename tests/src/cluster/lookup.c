@@ -1,8 +1,10 @@
 // Calls getaddrinfo as an application does. It is C, to be built against both glibc and musl.
 //
-//   lookup NAME          prints each address
-//   lookup NAME COUNT    prints the nanoseconds that each of COUNT lookups took
+//   lookup NAME                  prints each address
+//   lookup NAME COUNT            prints the nanoseconds that each of COUNT lookups took
+//   lookup NAME COUNT ADDRESS    also fails unless each finds just this IPv4 address
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +18,11 @@ static struct addrinfo *resolve(const char *name) {
         exit(1);
     }
     return found;
+}
+
+static int is_only(const struct addrinfo *found, const char *address) {
+    return found->ai_family == AF_INET && !found->ai_next &&
+           ((struct sockaddr_in *)found->ai_addr)->sin_addr.s_addr == inet_addr(address);
 }
 
 static long long now(void) {
@@ -34,8 +41,8 @@ int main(int argc, char **argv) {
         }
         return 0;
     }
-    if (argc != 3 || atoi(argv[2]) < 1) {
-        fputs("usage: lookup NAME [COUNT]\n", stderr);
+    if (argc < 3 || argc > 4 || atoi(argv[2]) < 1) {
+        fputs("usage: lookup NAME [COUNT [ADDRESS]]\n", stderr);
         return 2;
     }
     // Printed afterwards, so that carrying the output doesn't compete with the lookups.
@@ -45,8 +52,13 @@ int main(int argc, char **argv) {
         return 1;
     for (int i = 0; i < count; i++) {
         long long start = now();
-        freeaddrinfo(resolve(argv[1]));
+        struct addrinfo *found = resolve(argv[1]);
         times[i] = now() - start;
+        if (argc == 4 && !is_only(found, argv[3])) {
+            fprintf(stderr, "%s: not just %s\n", argv[1], argv[3]);
+            return 1;
+        }
+        freeaddrinfo(found);
     }
     for (int i = 0; i < count; i++)
         printf("%lld\n", times[i]);

@@ -81,7 +81,22 @@ impl<'a> Pod<'a> {
 
     /// How long each of `count` calls of `getaddrinfo` took. One that fails is an error.
     pub fn time_lookups(&self, libc: Libc, name: &str, count: u32) -> Result<Vec<Duration>> {
-        let printed = self.exec(&format!("{} {name} {count}", libc.program()))?;
+        self.times(&format!("{} {name} {count}", libc.program()))
+    }
+
+    /// Like [`time_lookups`](Self::time_lookups), but each must find `address` and no other.
+    pub fn time_checked_lookups(
+        &self,
+        libc: Libc,
+        name: &str,
+        count: u32,
+        address: Ipv4Addr,
+    ) -> Result<Vec<Duration>> {
+        self.times(&format!("{} {name} {count} {address}", libc.program()))
+    }
+
+    fn times(&self, line: &str) -> Result<Vec<Duration>> {
+        let printed = self.exec(line)?;
         let times = printed.lines().map(str::parse);
         times
             .map(|nanos| Ok(Duration::from_nanos(nanos?)))
