@@ -28,7 +28,7 @@ pub fn the_commands_work_through_kubectl_exec(cluster: &Cluster) -> Result<()> {
     ensure!(verdict.contains("exit code 1"), "{verdict}");
 
     let mut kubectl = cluster.plane.client("kubectl")?;
-    kubectl.args("exec -n kube-system daemonset/dnsxdp -- dnsxdp top".split(' '));
+    kubectl.args("exec -n kube-system daemonset/dnsxdp -- dnsxdp top --duration=1m".split(' '));
     let mut top = Process::spawn(kubectl)?;
     eventually("top shows a query", || {
         top.ensure_running()?;
