@@ -14,6 +14,24 @@ impl Sum {
         Self((word & 0xffff_ffff) + (word >> 32))
     }
 
+    /// Of a few words, with three operations for each.
+    #[inline(always)]
+    pub fn of_all<const N: usize>(words: [u64; N]) -> Self {
+        let (mut whole, mut high) = (0u64, 0);
+        for word in words {
+            whole = whole.wrapping_add(word);
+            high += word >> 32;
+        }
+        Self(whole.wrapping_sub(high << 32) + high)
+    }
+
+    /// The same sum, worked out here and not later.
+    #[inline(always)]
+    #[must_use]
+    pub fn settled(self) -> Self {
+        Self(crate::raw::opaque(self.0 as usize) as u64)
+    }
+
     /// Of a 16-bit number in network order.
     #[inline(always)]
     pub const fn of_number(number: usize) -> Self {
@@ -27,28 +45,30 @@ impl Sum {
         Self(self.0 << ((distance & 1) * 8))
     }
 
+    /// The same sum in 33 bits. A long one needs it before it is moved.
+    #[inline(always)]
+    #[must_use]
+    pub const fn reduced(self) -> Self {
+        Self::of(self.0)
+    }
+
     /// Whether the summed bytes hold a correct checksum.
     #[inline(always)]
     pub const fn is_whole(self) -> bool {
-        // Times the inverse of 65535, its multiples and no other numbers come out small.
-        self.0.wrapping_mul(0xfffe_fffe_fffe_ffff) <= u64::MAX / 0xffff
+        self.folded() == 0xffff
     }
 
+    /// The sum in 16 bits, with 0xffff for zero, if it is above 0 and below 2^47.
     #[inline(always)]
     pub const fn folded(self) -> u16 {
-        let sum = Self::of(self.0).0;
-        let sum = (sum & 0xffff) + (sum >> 16);
-        let sum = (sum & 0xffff) + (sum >> 16);
-        (sum + (sum >> 16)) as u16
+        // The factor is 1/65535 as a binary fraction, so the product repeats the remainder.
+        (self.0.wrapping_mul(0x0001_0001_0001_0001) >> 48) as u16
     }
 
     /// The bytes of a checksum field. Never zero, which in UDP means that there is none.
     #[inline(always)]
     pub const fn field(self) -> [u8; 2] {
-        match !self.folded() {
-            0 => [0xff; 2],
-            checksum => checksum.to_le_bytes(),
-        }
+        Self((0xffff << 31) - self.0).folded().to_le_bytes()
     }
 }
 
@@ -65,5 +85,21 @@ impl AddAssign for Sum {
     #[inline(always)]
     fn add_assign(&mut self, other: Self) {
         self.0 += other.0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Sum;
+
+    #[test]
+    fn folding_gives_the_remainder_at_both_ends_of_its_range() {
+        let top = 0xffff << 31;
+        for sum in (1..200_000).chain(top - 200_000..top) {
+            let remainder = (sum - 1) % 0xffff + 1;
+            assert_eq!(u64::from(Sum(sum).folded()), remainder);
+            let field = u64::from(u16::from_le_bytes(Sum(sum).field()));
+            assert!(field != 0 && (field + remainder) % 0xffff == 0);
+        }
     }
 }

@@ -5,7 +5,7 @@
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Ends a stem. No folded byte has this value.
-const END: u64 = 0x40;
+pub const END: u64 = 0x40;
 
 /// Lowers the case of eight bytes at once. It also changes `@[\]^_` and bytes from 0xc0 to 0xdf, but
 /// never into a letter, a digit, a dash or a label's length, so a match with those is exact.
@@ -34,9 +34,12 @@ pub fn padded_word(bytes: &[u8]) -> u64 {
 }
 
 /// The hash of a stem's words.
+#[inline(always)]
 pub fn hash(seed: u64, words: impl IntoIterator<Item = u64>) -> u64 {
     let mut hasher = Hasher::new(seed);
-    words.into_iter().for_each(|word| hasher.add(word));
+    for word in words {
+        hasher.add(word);
+    }
     hasher.finish()
 }
 

@@ -104,6 +104,14 @@ wire!(
 
 // SAFETY: they are bytes.
 unsafe impl<const N: usize> Wire for [u8; N] {}
+// SAFETY: likewise.
+unsafe impl<const N: usize> Wire for [[u8; 8]; N] {}
+// SAFETY: so are both fields, and nothing lies between them.
+unsafe impl<A: Wire, B: Wire> Wire for Pair<A, B> {}
+
+/// One thing right after another.
+#[repr(C)]
+pub struct Pair<A, B>(pub A, pub B);
 
 /// The bytes of a packet from some point on.
 pub struct Frame<'a> {
@@ -136,7 +144,7 @@ impl<'a> Frame<'a> {
 
     #[inline(always)]
     pub fn size(&self) -> usize {
-        self.end.saturating_sub(self.start)
+        self.end.wrapping_sub(self.start)
     }
 
     /// The bytes from `offset` on.
@@ -175,8 +183,16 @@ impl<'a> Frame<'a> {
     /// The `T` at the front, which stays there.
     #[inline(always)]
     pub fn peek<T: Wire>(&mut self) -> Option<&mut T> {
+        if self.start + size_of::<T>() > self.end {
+            core::hint::cold_path();
+            return None;
+        }
         // SAFETY: the bytes lie within the frame, which stays borrowed, and any bytes are a `T`.
-        (self.start + size_of::<T>() <= self.end).then(|| unsafe { &mut *(self.start as *mut T) })
+        // The assertion saves a test of the `Option`.
+        unsafe {
+            core::hint::assert_unchecked(self.start != 0);
+            Some(&mut *(self.start as *mut T))
+        }
     }
 
     /// Splits a `T` off the front.

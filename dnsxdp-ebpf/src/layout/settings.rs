@@ -3,11 +3,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::checksum::Sum;
 use crate::hash::padded_word;
 
 pub const MAX_NETWORKS: usize = 64;
 pub const SUFFIX_WORDS: usize = 16;
 pub const INTERFACE_SLOTS: usize = 4096;
+pub const SERVICE_BIT_SHIFT: u32 = 46;
+pub const SERVICE_WORDS: usize = (1 << (64 - SERVICE_BIT_SHIFT)) / 64;
 pub const INTERFACE_PROBES: usize = 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -19,6 +22,7 @@ pub struct Settings {
     pub sample_until: u64,
     pub flags: u64,
     pub seed: u64,
+    /// At most 16 bits.
     pub ttl: u64,
     pub serial: u64,
     /// One less than the number of the front table's chunks.
@@ -34,6 +38,15 @@ pub struct Settings {
     pub clock_offset: u64,
     /// An open-addressed table of [`Interface`] words.
     pub interfaces: [u64; INTERFACE_SLOTS],
+    /// Has the [`service_bit`] of each key in `services`, so a clear bit saves a lookup there.
+    pub service_bits: [u64; SERVICE_WORDS],
+}
+
+/// A word's index and a mask.
+#[inline(always)]
+pub const fn service_bit(key: u64) -> (usize, u64) {
+    let number = key >> SERVICE_BIT_SHIFT;
+    (number as usize / 64, 1 << (number % 64))
 }
 
 /// The bits of [`Settings::flags`].
@@ -45,6 +58,8 @@ pub mod flag {
     /// `services` also holds stems of fewer than three labels, or outside `svc`.
     pub const SPARE_SUFFIXES: u64 = 4;
     pub const DRY_RUN: u64 = 8;
+    /// The domain doesn't take exactly two words, as the shortcut needs.
+    pub const ODD_DOMAIN: u64 = 16;
 }
 
 /// An IPv6 address, or an IPv4 one mapped into IPv6, as two little-endian words.
@@ -78,6 +93,14 @@ pub struct Network {
     pub mask: Address,
 }
 
+impl Network {
+    /// Fills the unused entries. No address lies in it.
+    pub const NONE: Self = Self {
+        base: [u64::MAX; 2],
+        mask: [0; 2],
+    };
+}
+
 /// How names end, in wire form, padded at the front to whole words.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -85,10 +108,15 @@ pub struct Suffix {
     pub len: u64,
     /// Takes the padding off the first word.
     pub first_mask: u64,
+    pub sum: Sum,
     pub words: [u64; SUFFIX_WORDS],
 }
 
 impl Suffix {
+    pub const fn is_odd(&self) -> bool {
+        self.len.div_ceil(8) != 2
+    }
+
     /// `wire` is in lower case and ends in the root's zero. Gives nothing if it is too long.
     pub fn new(wire: &[u8]) -> Option<Self> {
         let padding = wire.len().wrapping_neg() % 8;
@@ -96,10 +124,12 @@ impl Suffix {
         bytes
             .get_mut(padding..padding + wire.len())?
             .copy_from_slice(wire);
+        let words = core::array::from_fn(|index| padded_word(&bytes[index * 8..][..8]));
         Some(Self {
             len: wire.len() as u64,
             first_mask: u64::MAX << (padding * 8),
-            words: core::array::from_fn(|index| padded_word(&bytes[index * 8..][..8])),
+            sum: Sum::of_all(words),
+            words,
         })
     }
 }

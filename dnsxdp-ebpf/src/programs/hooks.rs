@@ -36,6 +36,8 @@ macro_rules! field {
 pub struct Xdp(pub XdpContext);
 
 impl Hook for Xdp {
+    const FINISHES_CHECKSUMS: bool = true;
+
     #[inline(always)]
     fn frame(&mut self) -> Frame<'_> {
         let (start, end) = (field!(self.0.ctx, data), field!(self.0.ctx, data_end));
@@ -58,12 +60,15 @@ impl Hook for Xdp {
     fn resize(&mut self, from: usize, to: usize) -> bool {
         let by = to.wrapping_sub(from).cast_signed() as i32;
         // SAFETY: the context is valid, and no frame is borrowed.
-        if unsafe { bpf_xdp_adjust_tail(self.0.ctx, by) } == 0 {
-            return true;
-        }
-        // A veth's buffers are cut to size, but have some 200 bytes free in front.
-        // SAFETY: likewise.
-        if by <= 0 || unsafe { bpf_xdp_adjust_head(self.0.ctx, -by) } != 0 {
+        unsafe { bpf_xdp_adjust_tail(self.0.ctx, by) == 0 }
+    }
+
+    /// A veth's buffers end right after the packet, but have some 200 bytes free before it.
+    #[inline(always)]
+    fn grow_at_front(&mut self, from: usize, to: usize) -> bool {
+        let by = from.wrapping_sub(to).cast_signed() as i32;
+        // SAFETY: the context is valid, and no frame is borrowed.
+        if by >= 0 || unsafe { bpf_xdp_adjust_head(self.0.ctx, by) } != 0 {
             return false;
         }
         self.frame().move_to_front(to - from, from);
@@ -123,6 +128,8 @@ impl Tc {
 }
 
 impl Hook for Tc {
+    const FINISHES_CHECKSUMS: bool = false;
+
     #[inline(always)]
     fn frame(&mut self) -> Frame<'_> {
         let (start, end) = (field!(self.skb(), data), field!(self.skb(), data_end));

@@ -11,17 +11,18 @@ mod hooks;
 mod maps;
 
 use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action};
-use aya_ebpf::helpers::bpf_jiffies64;
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use aya_log_ebpf::error;
 use dnsxdp_ebpf::layout::{Interface, Outcome, Sample};
 use dnsxdp_ebpf::raw::{forget, fresh, opaque};
-use dnsxdp_ebpf::responder::{self, Hook, Scratch, locate};
+use dnsxdp_ebpf::responder::{self, Hook, Maps, Scratch, Served, locate};
 
 use crate::hooks::{Observe, Tc, Xdp};
+use crate::maps::Kernel;
 
 #[xdp(frags)]
+#[inline(always)]
 pub fn dnsxdp_xdp(context: XdpContext) -> u32 {
     match serve(&mut Xdp(context)) {
         Fate::Pass => xdp_action::XDP_PASS,
@@ -43,6 +44,7 @@ pub fn dnsxdp_tc(context: TcContext) -> i32 {
 }
 
 #[classifier]
+#[inline(always)]
 pub fn dnsxdp_tc_dns(context: TcContext) -> i32 {
     let mut hook = Tc(context);
     match serve(&mut hook) {
@@ -56,7 +58,7 @@ pub fn dnsxdp_tc_dns(context: TcContext) -> i32 {
 #[xdp]
 pub fn dnsxdp_clock(context: XdpContext) -> u32 {
     if let Some(bytes) = Xdp(context).frame().take() {
-        *bytes = now().to_le_bytes();
+        *bytes = Kernel.now().to_le_bytes();
     }
     xdp_action::XDP_PASS
 }
@@ -68,17 +70,18 @@ enum Fate {
 }
 
 #[inline(always)]
-fn now() -> u64 {
-    // SAFETY: it has no preconditions.
-    unsafe { bpf_jiffies64() }
-}
-
-#[inline(always)]
 fn serve<H: Hook + Observe>(hook: &mut H) -> Fate {
+    let counted = |served: Served| {
+        maps::count(served.outcome);
+        served
+    };
+    if let Some(served) = responder::respond_quickly(hook, &Kernel, counted) {
+        return fate(hook, served);
+    }
     let Some(transport) = locate(hook.frame()) else {
         return Fate::Pass;
     };
-    let (Some(settings), Some(scratch)) = (maps::settings.get(0), maps::own_scratch()) else {
+    let (Some(settings), Some(scratch)) = (Kernel.settings(), maps::own_scratch()) else {
         return Fate::Pass;
     };
     // Only a real-time kernel lets one packet's program interrupt another's.
@@ -89,21 +92,25 @@ fn serve<H: Hook + Observe>(hook: &mut H) -> Fate {
     scratch.busy = 1;
     forget(scratch);
 
-    let outcome = responder::respond(hook, transport, &maps::Kernel, settings, scratch, now());
+    let outcome = responder::respond(hook, transport, &Kernel, settings, scratch);
     // By way of the map, so that the verifier checks the rest once and not for each outcome.
     scratch.outcome = outcome as u64;
     forget(scratch);
     if !scratch.interface.is_backed() || H::accounts_for(scratch.outcome()) {
         maps::count(scratch.outcome());
         forget(scratch);
-        if now() < fresh(&settings.sample_until) {
+        if Kernel.now() < fresh(&settings.sample_until) {
             sample(hook, scratch);
         }
     }
     forget(scratch);
     let (outcome, interface) = (scratch.outcome(), scratch.interface);
     scratch.busy = 0;
+    fate(hook, Served { outcome, interface })
+}
 
+#[inline(always)]
+fn fate(hook: &impl Observe, Served { outcome, interface }: Served) -> Fate {
     if outcome.is_answer() {
         Fate::Reply(interface)
     } else if outcome == Outcome::Fault {

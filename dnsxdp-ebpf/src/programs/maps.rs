@@ -6,6 +6,7 @@
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, ProgramArray, RingBuf};
+use aya_ebpf::helpers::bpf_jiffies64;
 use aya_ebpf::macros::btf_map;
 use dnsxdp_ebpf::layout::{
     Address, Answer, Chunk, Counters, LargeRecord, MAX_CHUNKS, Outcome, Pointer, Record, Sample,
@@ -17,7 +18,7 @@ type Mapped<T> = Array<T, 1, { BPF_F_MMAPABLE as usize }>;
 type Table<K, V, const N: usize = 1> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
 
 #[btf_map]
-pub static settings: Mapped<Settings> = Array::new();
+static settings: Mapped<Settings> = Array::new();
 #[btf_map]
 static dns_addresses: Table<Address, u64, 4096> = HashMap::new();
 #[btf_map]
@@ -64,6 +65,17 @@ fn get<'a, K, V, const N: usize>(table: &'a Table<K, V, N>, key: &K) -> Option<&
 }
 
 impl Maps for Kernel {
+    #[inline(always)]
+    fn now(&self) -> u64 {
+        // SAFETY: it has no preconditions.
+        unsafe { bpf_jiffies64() }
+    }
+
+    #[inline(always)]
+    fn settings(&self) -> Option<&Settings> {
+        settings.get(0)
+    }
+
     #[inline(always)]
     fn dns_address(&self, address: &Address) -> u64 {
         get(&dns_addresses, address).map_or(0, |roles| *roles)

@@ -1,49 +1,79 @@
 //! Decides whether this client may be answered at this address.
 
-use super::{Maps, Scratch, Step, require};
-use crate::layout::{Address, INTERFACE_PROBES, Interface, Networks, Outcome, Role, Settings};
+use core::hint::cold_path;
+
+use super::{Maps, Step, require};
+use crate::layout::{
+    Address, INTERFACE_PROBES, Interface, Network, Networks, Outcome, Role, Settings,
+};
 use crate::raw::{fresh, opaque};
 
+/// As many as `--allow-from` has by default.
+const USUAL_NETWORKS: usize = 4;
+
 #[inline(always)]
-pub(super) fn admit(maps: &impl Maps, settings: &Settings, scratch: &Scratch) -> Step {
-    require(scratch.interface != Interface::NONE, Outcome::Interface)?;
-    let first = if scratch.is_ipv4() {
-        &settings.first_ipv4
+pub(super) fn admit(
+    interface: Interface,
+    is_ipv4: bool,
+    source: Address,
+    [high, low]: Address,
+    maps: &impl Maps,
+    settings: &Settings,
+) -> Step {
+    require(interface != Interface::NONE, Outcome::Interface)?;
+    let (first, allowed) = if is_ipv4 {
+        (&settings.first_ipv4, &settings.allow_ipv4)
     } else {
-        &settings.first_ipv6
+        (&settings.first_ipv6, &settings.allow_ipv6)
     };
-    let [high, low] = scratch.destination;
-    let roles = if high == fresh(&first.address[0]) && low == fresh(&first.address[1]) {
+    let roles = if low == fresh(&first.address[1]) && (is_ipv4 || high == fresh(&first.address[0]))
+    {
         fresh(&first.roles)
     } else {
-        maps.dns_address(&scratch.destination)
+        cold_path();
+        maps.dns_address(&[high, low])
     };
-    require(scratch.interface.plays(roles), Outcome::OtherAddress)?;
+    require(interface.plays(roles), Outcome::OtherAddress)?;
+    require(
+        interface.plays(Role::Pod as u64) || contains(allowed, source),
+        Outcome::Source,
+    )
+}
 
-    if scratch.interface.plays(Role::Pod as u64) {
-        return Ok(());
-    }
-    let allowed = if scratch.is_ipv4() {
-        &settings.allow_ipv4
-    } else {
-        &settings.allow_ipv6
-    };
-    require(contains(allowed, scratch.source), Outcome::Source)
+/// Like [`admit`], for the first DNS address alone, which takes no call.
+#[inline(always)]
+pub(super) fn admits_ipv4(
+    interface: Interface,
+    source: u32,
+    destination: u32,
+    settings: &Settings,
+) -> bool {
+    let ipv4 = |address: &Address| (address[1] >> 32) as u32;
+    let holds = |network: &Network| source & ipv4(&network.mask) == ipv4(&network.base);
+    destination == ipv4(&settings.first_ipv4.address)
+        && interface.plays(fresh(&settings.first_ipv4.roles))
+        && (interface.plays(Role::Pod as u64)
+            || settings.allow_ipv4.list[..USUAL_NETWORKS].iter().any(holds))
 }
 
 #[inline(always)]
 pub(super) fn find_interface(settings: &Settings, index: u32) -> Interface {
-    (0..INTERFACE_PROBES)
-        .map(|probe| Interface(fresh(&settings.interfaces[Interface::slot(index, probe)])))
-        .find(|interface| interface.index() == index)
-        .unwrap_or(Interface::NONE)
+    for probe in 0..INTERFACE_PROBES {
+        // One copy of the loop's body is enough.
+        let interface = Interface(fresh(
+            &settings.interfaces[Interface::slot(index, opaque(probe))],
+        ));
+        if interface.index() == index {
+            return interface;
+        }
+    }
+    Interface::NONE
 }
 
 #[inline(always)]
 fn contains(networks: &Networks, [high, low]: Address) -> bool {
-    let count = opaque(networks.count as usize);
     for (index, network) in networks.list.iter().enumerate() {
-        if opaque(index) >= count {
+        if opaque(index) >= networks.count as usize {
             break;
         }
         if low & network.mask[1] == network.base[1] && high & network.mask[0] == network.base[0] {

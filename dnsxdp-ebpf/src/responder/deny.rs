@@ -1,10 +1,10 @@
 //! Tells names that can't exist, by the set of all Services and never by a missing record.
 
-use super::stem::{hash_stem, walk};
-use super::{Maps, Scratch, Step};
-use crate::layout::Outcome::Malformed;
-use crate::layout::{Settings, flag};
-use crate::raw::{Frame, forget, fresh};
+use super::Maps;
+use super::stem::hash_stem;
+use crate::hash::fold;
+use crate::layout::{Settings, service_bit};
+use crate::raw::{Frame, fresh};
 
 const SVC: u32 = u32::from_le_bytes(*b"\x03svc");
 const POD: u32 = u32::from_le_bytes(*b"\x03pod");
@@ -12,50 +12,56 @@ const DNS: u32 = u32::from_le_bytes(*b"\x03dns");
 /// Enough of `dns-version`: another label that starts so only passes.
 const DNS_VERSION: u32 = u32::from_le_bytes(*b"\x0bdns");
 
-#[inline(always)]
-pub(super) fn is_impossible(
-    frame: &mut Frame,
-    maps: &impl Maps,
-    settings: &Settings,
-    scratch: &mut Scratch,
-) -> Step<bool> {
-    walk(scratch, |_, _| {})?;
-    forget(scratch);
+/// No label starts at 255.
+pub(super) const NO_LABELS: u64 = u64::MAX;
 
-    let last = scratch.name() + (scratch.label_starts & 0xff) as usize;
-    let last = u32::from_le_bytes(*frame.at(last).take().ok_or(Malformed)?);
-    let last = crate::hash::fold(last.into()) as u32;
-    if matches!(last, POD | DNS | DNS_VERSION) || (last == SVC && scratch.labels < 3) {
-        return Ok(false);
-    }
-    let spared = fresh(&settings.flags) & flag::SPARE_SUFFIXES != 0;
-    if last != SVC && !spared {
-        return Ok(true);
-    }
-    if !spared {
-        return Ok(!is_known(frame, maps, settings, scratch, 3)?);
-    }
-    for labels in 1..=3 {
-        forget(scratch);
-        if labels <= scratch.labels && is_known(frame, maps, settings, scratch, labels)? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+/// A stem in the frame whose labels have been followed to its end.
+#[derive(Clone, Copy)]
+pub(super) struct Stem {
+    pub start: usize,
+    pub len: usize,
+    /// A byte for each, the last label's lowest, shifted into [`NO_LABELS`].
+    pub label_starts: u64,
 }
 
-/// Whether the stem's last few labels are in the set.
+impl Stem {
+    /// Where its last `labels` labels start, if it has as many.
+    #[inline(always)]
+    fn last(self, labels: usize) -> Option<usize> {
+        Some((self.label_starts >> ((labels - 1) * 8) & 0xff) as usize).filter(|at| *at != 0xff)
+    }
+}
+
+/// The stem is shorter than `WORDS` words. With `spared`, the set has more than Services.
 #[inline(always)]
-fn is_known(
+pub(super) fn is_impossible<const WORDS: usize>(
     frame: &mut Frame,
+    stem: Stem,
+    spared: bool,
     maps: &impl Maps,
     settings: &Settings,
-    scratch: &mut Scratch,
-    labels: usize,
-) -> Step<bool> {
-    let skip = (scratch.label_starts >> ((labels - 1) * 8) & 0xff) as usize;
-    let (start, len) = (scratch.name() + skip, scratch.stem_len - skip);
-    scratch.key = hash_stem(frame, start, len, settings.seed, |_, _, _| {}).ok_or(Malformed)?;
-    forget(scratch);
-    Ok(maps.has_service(&scratch.key))
+) -> Option<bool> {
+    let last = u32::from_le_bytes(*frame.at(stem.start + stem.last(1)?).take()?);
+    let last = fold(last.into()) as u32;
+    if last == SVC {
+        stem.last(3)?;
+    } else if matches!(last, POD | DNS | DNS_VERSION) {
+        return Some(false);
+    } else if !spared {
+        return Some(true);
+    }
+    for labels in [3, 2, 1] {
+        if let Some(skip) = stem.last(labels) {
+            let (start, len) = (stem.start + skip, stem.len - skip);
+            let key = hash_stem::<WORDS>(frame, start, len, settings.seed, |_, _, _| {})?;
+            let (word, bit) = service_bit(key);
+            if fresh(&settings.service_bits[word]) & bit != 0 && maps.has_service(&key) {
+                return Some(false);
+            }
+        }
+        if !spared {
+            break;
+        }
+    }
+    Some(true)
 }

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use super::scratch::NAME_WORDS;
 use super::sections::{self, NAME_ERROR, NO_ERROR};
 use super::{Maps, Scratch, Step, TYPE_A, TYPE_AAAA, TYPE_PTR, deny, require, stem};
 use crate::hash::Hasher;
@@ -19,7 +20,11 @@ pub(super) fn look_up(
     settings: &Settings,
     scratch: &mut Scratch,
 ) -> Step {
-    if let Some(head) = in_front(maps, settings, scratch) {
+    let words = scratch
+        .stem
+        .first_chunk::<STEM_WORDS>()
+        .filter(|_| scratch.stem_len < STEM_WORDS * 8);
+    if let Some(head) = words.and_then(|words| in_front(scratch.hash, words, maps, settings)) {
         if scratch.kind == TYPE_A.into() {
             sections::one_ipv4(head.address(), settings, scratch);
             return Ok(());
@@ -30,7 +35,7 @@ pub(super) fn look_up(
         }
     } else if fresh(&settings.flags) & flag::DENY != 0
         && scratch.kind != TYPE_PTR.into()
-        && deny::is_impossible(frame, maps, settings, scratch)?
+        && is_impossible(frame, maps, settings, scratch)?
     {
         sections::negative(NAME_ERROR, settings, scratch);
         return Ok(());
@@ -57,22 +62,49 @@ pub(super) fn look_up(
 }
 
 #[inline(always)]
-fn in_front(maps: &impl Maps, settings: &Settings, scratch: &Scratch) -> Option<Head> {
-    if scratch.stem_len >= STEM_WORDS * 8 {
-        return None;
+fn is_impossible(
+    frame: &mut Frame,
+    maps: &impl Maps,
+    settings: &Settings,
+    scratch: &mut Scratch,
+) -> Step<bool> {
+    stem::walk(scratch, |_, _| {})?;
+    forget(scratch);
+    let stem = deny::Stem {
+        start: scratch.name(),
+        len: scratch.stem_len,
+        label_starts: scratch.label_starts,
+    };
+    let spared = fresh(&settings.flags) & flag::SPARE_SUFFIXES != 0;
+    Ok(deny::is_impossible::<NAME_WORDS>(frame, stem, spared, maps, settings) == Some(true))
+}
+
+/// `words` reach at least to the stem's end mark. What follows that is the same in any slot.
+#[inline(always)]
+pub(super) fn in_front<const WORDS: usize>(
+    hash: u64,
+    words: &[u64; WORDS],
+    maps: &impl Maps,
+    settings: &Settings,
+) -> Option<Head> {
+    let chunk = maps.chunk(chunk_of(hash, fresh(&settings.chunk_mask)))?;
+    for probe in 0..PROBES {
+        let slot = &chunk[slot_of(hash, probe)];
+        let head = Head(fresh(&slot.head));
+        if head == Head::EMPTY {
+            break;
+        }
+        if head.is_for(hash) {
+            let mut difference = 0;
+            for (stored, asked) in slot.stem.iter().zip(words) {
+                difference |= fresh(stored) ^ asked;
+            }
+            // The same head as before shows that the slot was not given to another name meanwhile.
+            return (difference | (fresh(&slot.head) ^ head.0) == 0).then_some(head);
+        }
+        core::hint::cold_path();
     }
-    let chunk = maps.chunk(chunk_of(scratch.hash, fresh(&settings.chunk_mask)))?;
-    let (slot, head) = (0..PROBES)
-        .map(|probe| &chunk[slot_of(scratch.hash, probe)])
-        .map(|slot| (slot, Head(fresh(&slot.head))))
-        .take_while(|(_, head)| *head != Head::EMPTY)
-        .find(|(_, head)| head.is_for(scratch.hash))?;
-    let mut difference = 0;
-    for (stored, asked) in slot.stem.iter().zip(&scratch.stem) {
-        difference |= fresh(stored) ^ asked;
-    }
-    // The same head as before shows that the slot was not given to another name meanwhile.
-    (difference | (fresh(&slot.head) ^ head.0) == 0).then_some(head)
+    None
 }
 
 /// Turns the folded stem into the text that records hold, from its second byte on.

@@ -10,14 +10,16 @@ mod question;
 mod reply;
 mod scratch;
 mod sections;
+mod shortcut;
 mod stem;
 
 pub use packet::{Transport, locate};
 pub use scratch::Scratch;
+pub use shortcut::respond_quickly;
 
 use crate::checksum::Sum;
 use crate::layout::{
-    Address, Answer, Chunk, LargeRecord, Outcome, Pointer, Record, Settings, flag,
+    Address, Answer, Chunk, Interface, LargeRecord, Outcome, Pointer, Record, Settings, flag,
 };
 use crate::raw::{Frame, forget, fresh};
 
@@ -30,6 +32,9 @@ pub const DNS_HEADER: usize = 12;
 
 /// What differs between XDP and tc.
 pub trait Hook {
+    /// Whether [`set_checksum`](Self::set_checksum) does no more than store the finished sum.
+    const FINISHES_CHECKSUMS: bool;
+
     /// The bytes that can be reached directly.
     fn frame(&mut self) -> Frame<'_>;
 
@@ -41,12 +46,20 @@ pub trait Hook {
     /// Moves the packet's end. On failure the packet is as it was.
     fn resize(&mut self, from: usize, to: usize) -> bool;
 
+    /// Lengthens the packet by moving its bytes into free room before it. On failure it is as it was.
+    fn grow_at_front(&mut self, _from: usize, _to: usize) -> bool {
+        false
+    }
+
     /// Fills the UDP checksum at `offset`, which holds all ones.
     fn set_checksum(&mut self, offset: usize, datagram: Sum, pseudo_header: Sum) -> Option<()>;
 }
 
-/// The maps that are looked into only when needed.
+/// What the responder reads besides the packet.
 pub trait Maps {
+    /// In jiffies.
+    fn now(&self) -> u64;
+    fn settings(&self) -> Option<&Settings>;
     /// The roles on which an address is served.
     fn dns_address(&self, address: &Address) -> u64;
     fn chunk(&self, index: u32) -> Option<&Chunk>;
@@ -59,6 +72,13 @@ pub trait Maps {
 
 type Step<T = ()> = Result<T, Outcome>;
 
+/// What became of a query, and where it came from.
+#[derive(Clone, Copy)]
+pub struct Served {
+    pub outcome: Outcome,
+    pub interface: Interface,
+}
+
 /// Handles a packet that [`locate`] took for DNS. It changes only if the outcome is an answer or a
 /// fault.
 #[inline(always)]
@@ -68,9 +88,8 @@ pub fn respond(
     maps: &impl Maps,
     settings: &Settings,
     scratch: &mut Scratch,
-    now: u64,
 ) -> Outcome {
-    match steps(hook, transport, maps, settings, scratch, now) {
+    match steps(hook, transport, maps, settings, scratch) {
         Ok(outcome) | Err(outcome) => outcome,
     }
 }
@@ -82,7 +101,6 @@ fn steps(
     maps: &impl Maps,
     settings: &Settings,
     scratch: &mut Scratch,
-    now: u64,
 ) -> Step<Outcome> {
     scratch.start(transport);
     scratch.interface = admit::find_interface(settings, hook.interface());
@@ -90,8 +108,16 @@ fn steps(
     forget(scratch);
     packet::read(hook.frame(), scratch)?;
     forget(scratch);
-    require(now < fresh(&settings.lease), Outcome::Lease)?;
-    admit::admit(maps, settings, scratch)?;
+    require(maps.now() < fresh(&settings.lease), Outcome::Lease)?;
+    let (source, destination) = (scratch.source, scratch.destination);
+    admit::admit(
+        scratch.interface,
+        scratch.is_ipv4(),
+        source,
+        destination,
+        maps,
+        settings,
+    )?;
     forget(scratch);
 
     let mut frame = hook.frame();
@@ -111,5 +137,9 @@ fn steps(
 
 #[inline(always)]
 fn require(condition: bool, otherwise: Outcome) -> Step {
-    if condition { Ok(()) } else { Err(otherwise) }
+    if !condition {
+        core::hint::cold_path();
+        return Err(otherwise);
+    }
+    Ok(())
 }

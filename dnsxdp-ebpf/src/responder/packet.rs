@@ -36,6 +36,7 @@ pub fn locate(mut frame: Frame) -> Option<Transport> {
     let mut ip = EthHdr::LEN;
     let mut kind = frame.take::<Unaligned<EthHdr>>()?.0.ether_type;
     if kind == EtherType::Ieee8021q as u16 {
+        core::hint::cold_path();
         kind = frame.take::<Unaligned<VlanHdr>>()?.0.ether_type;
         ip += VlanHdr::LEN;
     }

@@ -13,7 +13,8 @@ use crate::raw::{Frame, forget, opaque, store};
 
 /// RD and CD, which a reply repeats.
 pub(super) const COPIED_FLAGS: u64 = u16::from_le_bytes([0x01, 0x10]) as u64;
-const AUTHENTIC_DATA: u64 = u16::from_le_bytes([0, 0x20]) as u64;
+/// Those and AD.
+pub(super) const QUERY_FLAGS: u64 = COPIED_FLAGS | u16::from_le_bytes([0, 0x20]) as u64;
 /// Bytes 2 to 9 of a header with no flag and one question.
 pub(super) const ONE_QUESTION: u64 = u64::from_le_bytes([0, 0, 0, 1, 0, 0, 0, 0]);
 
@@ -25,10 +26,7 @@ pub(super) fn read(frame: &mut Frame, scratch: &mut Scratch) -> Step {
     let mut message = frame.at(scratch.dns());
     let header = message.take::<[u8; DNS_HEADER]>().ok_or(Malformed)?;
     let (id, middle, additional) = split_header(header);
-    require(
-        middle & !(COPIED_FLAGS | AUTHENTIC_DATA) == ONE_QUESTION,
-        Unsupported,
-    )?;
+    require(middle & !QUERY_FLAGS == ONE_QUESTION, Unsupported)?;
     scratch.header_sum = Sum::of(id + additional) + Sum::of(middle);
 
     let rest = scratch.udp_len - UdpHdr::LEN - DNS_HEADER;
@@ -142,7 +140,7 @@ fn keep_opt(frame: &mut Frame, scratch: &mut Scratch) -> Option<()> {
         store(&mut scratch.opt, at, word)?;
         sum += Sum::of(word);
     }
-    scratch.opt_sum = sum;
+    scratch.opt_sum = sum.reduced();
     Some(())
 }
 

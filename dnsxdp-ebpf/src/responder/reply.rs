@@ -11,7 +11,7 @@ use super::sections::NAME_ERROR;
 use super::{DNS_HEADER, Hook, Scratch, Step, require};
 use crate::checksum::Sum;
 use crate::layout::Outcome::{self, NoRoom, TooLarge};
-use crate::raw::{Frame, Unaligned, forget, load, opaque};
+use crate::raw::{Frame, Pair, Unaligned, forget, load, opaque};
 
 const HOP_LIMIT: u8 = 64;
 
@@ -29,7 +29,10 @@ pub(super) fn check_size(scratch: &Scratch) -> Step {
 #[inline(always)]
 pub(super) fn grow(hook: &mut impl Hook, scratch: &Scratch) -> Step {
     let len = scratch.udp + scratch.udp_len + scratch.body_len;
-    require(hook.resize(scratch.frame_len, len), NoRoom)?;
+    require(
+        hook.resize(scratch.frame_len, len) || hook.grow_at_front(scratch.frame_len, len),
+        NoRoom,
+    )?;
     let reachable = hook.frame().size();
     if reachable != len {
         // The packet has several buffers, and it was the last that changed.
@@ -53,7 +56,7 @@ pub(super) fn write(hook: &mut impl Hook, scratch: &mut Scratch) -> Option<Outco
     if scratch.opt_len != 0 {
         let at = scratch.question_end() + scratch.body_len;
         copy(&mut frame, at, &scratch.opt, scratch.opt_len)?;
-        scratch.body_sum += scratch.opt_sum.moved(scratch.body_len);
+        scratch.body_sum += scratch.opt_sum.moved(scratch.body_len).reduced();
         scratch.additional += 1;
     }
     forget(scratch);
@@ -92,21 +95,25 @@ fn copy<T: Pod>(frame: &mut Frame, to: usize, from: &T, len: usize) -> Option<Su
         *frame.step()? = word.to_le_bytes();
         sum += Sum::of(word);
     }
-    Some(sum)
+    Some(sum.reduced())
+}
+
+/// The twelve bytes before the addresses. A packet that may not be fragmented needs no id.
+#[inline(always)]
+pub(super) fn ipv4_header(len: usize, addresses: Sum) -> (u64, u32) {
+    const FIRST: u64 = u64::from_le_bytes([0x45, 0, 0, 0, 0, 0, 0x40, 0]);
+    const SECOND: u32 = u16::from_le_bytes([HOP_LIMIT, UDP]) as u32;
+    let len = u64::from((len as u16).to_be());
+    let sum = Sum::of(FIRST) + Sum::of(SECOND.into()) + Sum::of(len) + addresses;
+    (FIRST | len << 16, SECOND | u32::from(!sum.folded()) << 16)
 }
 
 #[inline(always)]
 fn write_ip(mut frame: Frame, udp_len: usize, scratch: &Scratch) -> Option<()> {
     if scratch.is_ipv4() {
-        // No id is needed for a packet that may not be fragmented.
-        let len = u64::from(((Ipv4Hdr::LEN + udp_len) as u16).to_be());
-        let first = u64::from_le_bytes([0x45, 0, 0, 0, 0, 0, 0x40, 0]) | len << 16;
-        let second = u64::from(u16::from_le_bytes([HOP_LIMIT, UDP]));
-        let sum = Sum::of(first) + Sum::of(second) + scratch.address_sum;
-        *frame.peek()? = first.to_le_bytes();
+        let (first, second) = ipv4_header(Ipv4Hdr::LEN + udp_len, scratch.address_sum);
+        *frame.peek()? = Pair(first.to_le_bytes(), second.to_le_bytes());
         let header = frame.peek::<Ipv4Hdr>()?;
-        header.ttl = HOP_LIMIT;
-        header.check = (!sum.folded()).to_le_bytes();
         core::mem::swap(&mut header.src_addr, &mut header.dst_addr);
     } else {
         let header = frame.peek::<Ipv6Hdr>()?;

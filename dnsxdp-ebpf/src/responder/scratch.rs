@@ -46,12 +46,10 @@ pub struct Scratch {
     pub(super) stem_len: usize,
     pub(super) hash: u64,
     pub(super) labels: usize,
-    /// Where the stem's last labels start, a byte each, the last one lowest.
     pub(super) label_starts: u64,
     pub(super) key: u64,
     pub(super) seal: Hasher,
 
-    /// Bytes 2 to 9 of the reply's header, without the flags that are copied from the query.
     pub(super) verdict: u64,
     pub(super) additional: usize,
     pub(super) body_len: usize,

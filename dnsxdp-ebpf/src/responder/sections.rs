@@ -13,10 +13,18 @@ const AUTHORITATIVE_REPLY: u64 = 0x84;
 /// A compression pointer to the question's name.
 const QUESTION: u16 = 0xc000 | DNS_HEADER as u16;
 
+pub(super) const SOA_LEN: usize = 54;
+
+/// Bytes 2 to 9 of a reply's header, without the flags that are copied from the query.
+#[inline(always)]
+pub(super) fn verdict(code: u8, answers: u8, authority: u8) -> u64 {
+    let counts = u64::from(answers) << 40 | u64::from(authority) << 56;
+    AUTHORITATIVE_REPLY | u64::from(code) << 8 | ONE_QUESTION | counts
+}
+
 #[inline(always)]
 fn set_header(scratch: &mut Scratch, code: u8, answers: u8, authority: u8, additional: u8) {
-    let counts = u64::from(answers) << 40 | u64::from(authority) << 56;
-    scratch.verdict = AUTHORITATIVE_REPLY | u64::from(code) << 8 | ONE_QUESTION | counts;
+    scratch.verdict = verdict(code, answers, authority);
     scratch.additional = additional.into();
 }
 
@@ -30,7 +38,7 @@ fn record_header(owner: u16, kind: u16, ttl: u32, len: u16) -> (u64, u64) {
 
 #[inline(always)]
 fn ttl(settings: &Settings) -> u32 {
-    fresh(&settings.ttl) as u32
+    (fresh(&settings.ttl) as u16).into()
 }
 
 #[inline(always)]
@@ -41,12 +49,14 @@ fn put<const N: usize>(scratch: &mut Scratch, words: [u64; N]) {
 }
 
 #[inline(always)]
-pub(super) fn one_ipv4(address: [u8; 4], settings: &Settings, scratch: &mut Scratch) {
+pub(super) fn a_record(address: [u8; 4], settings: &Settings) -> [u64; 2] {
     let (first, second) = record_header(QUESTION, TYPE_A, ttl(settings), 4);
-    put(
-        scratch,
-        [first, second | u64::from(u32::from_le_bytes(address)) << 32],
-    );
+    [first, second | u64::from(u32::from_le_bytes(address)) << 32]
+}
+
+#[inline(always)]
+pub(super) fn one_ipv4(address: [u8; 4], settings: &Settings, scratch: &mut Scratch) {
+    put(scratch, a_record(address, settings));
     scratch.body_len = 16;
     set_header(scratch, NO_ERROR, 1, 0, 0);
 }
@@ -54,15 +64,23 @@ pub(super) fn one_ipv4(address: [u8; 4], settings: &Settings, scratch: &mut Scra
 /// NODATA or NXDOMAIN, with the domain's SOA record.
 #[inline(always)]
 pub(super) fn negative(code: u8, settings: &Settings, scratch: &mut Scratch) {
+    put(scratch, soa_record(scratch.stem_len, settings));
+    scratch.body_len = SOA_LEN;
+    set_header(scratch, code, 0, 1, 0);
+}
+
+/// Its names point at the domain in the question, which follows the stem.
+#[inline(always)]
+pub(super) fn soa_record(stem_len: usize, settings: &Settings) -> [u64; 7] {
     let ttl = ttl(settings);
-    let domain = QUESTION + scratch.stem_len as u16;
+    let domain = QUESTION + stem_len as u16;
     let (first, second) = record_header(domain, TYPE_SOA, ttl.min(300), 42);
     let domain = u64::from(domain.to_be());
     let number = |number: u32| u64::from(number.to_be());
     let serial = number(fresh(&settings.serial) as u32);
     let [refresh, retry, expire, minimum] = [7200, 1800, 86400, ttl].map(number);
     let text = u64::from_le_bytes;
-    let words = [
+    [
         first,
         second | text(*b"\0\0\0\0\x02ns\x03"),
         text(*b"dns\0\0\x0aho") | domain << 24,
@@ -70,10 +88,7 @@ pub(super) fn negative(code: u8, settings: &Settings, scratch: &mut Scratch) {
         domain | serial << 16 | refresh << 48,
         refresh >> 16 | retry << 16 | expire << 48,
         expire >> 16 | minimum << 16,
-    ];
-    put(scratch, words);
-    scratch.body_len = 54;
-    set_header(scratch, code, 0, 1, 0);
+    ]
 }
 
 /// Starts a list of `count` records of `size` bytes. Returns the offset that the first address goes

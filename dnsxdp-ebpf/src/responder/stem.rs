@@ -1,5 +1,6 @@
 //! Reads the name, in one pass for its case, its hash and its checksum.
 
+use super::deny::NO_LABELS;
 use super::question::leftover;
 use super::scratch::NAME_WORDS;
 use super::{Scratch, Step, TYPE_A, TYPE_AAAA, TYPE_PTR, TYPE_SRV, require};
@@ -26,7 +27,7 @@ pub(super) fn read(frame: &mut Frame, settings: &Settings, scratch: &mut Scratch
     scratch.stem[..STEM_WORDS].fill(0);
     let mut sum = scratch.question_sum.moved(scratch.name_len);
     let (start, len, stem) = (scratch.name(), scratch.stem_len, &mut scratch.stem);
-    let hash = hash_stem(frame, start, len, settings.seed, |index, raw, folded| {
+    let hash = hash_stem::<NAME_WORDS>(frame, start, len, settings.seed, |index, raw, folded| {
         stem[index] = folded;
         sum += Sum::of(raw);
     });
@@ -57,9 +58,10 @@ fn strip(frame: &mut Frame, suffix: &Suffix, scratch: &mut Scratch) -> Step {
     require(scratch.stem_len != 0, NoRecord)
 }
 
-/// Hashes `len` bytes as a stem, and shows `visit` each word's index and its raw and folded value.
+/// Hashes `len` bytes, fewer than `WORDS` words, as a stem. `visit` is shown each word's index and
+/// its raw and folded value.
 #[inline(always)]
-pub(super) fn hash_stem(
+pub(super) fn hash_stem<const WORDS: usize>(
     frame: &mut Frame,
     start: usize,
     len: usize,
@@ -73,7 +75,7 @@ pub(super) fn hash_stem(
     visit(whole, rest, last);
 
     let mut words = frame.at(start);
-    for index in 0..NAME_WORDS {
+    for index in 0..WORDS - 1 {
         if opaque(index) >= whole {
             break;
         }
@@ -88,7 +90,7 @@ pub(super) fn hash_stem(
 /// Follows the stem's labels and counts them. `visit` is shown where each starts.
 #[inline(always)]
 pub(super) fn walk(scratch: &mut Scratch, mut visit: impl FnMut(&mut Scratch, usize)) -> Step {
-    let (mut at, mut starts) = (0, 0);
+    let (mut at, mut starts) = (0, NO_LABELS);
     for labels in 0..128 {
         if at >= scratch.stem_len {
             scratch.labels = labels;

@@ -150,6 +150,7 @@ fn networks(list: &[IpNet]) -> Result<Networks> {
         "--allow-from takes at most {MAX_NETWORKS} networks of each family: merge some"
     );
     let mut networks = Networks::zeroed();
+    networks.list.fill(Network::NONE);
     networks.count = list.len() as u64;
     for (place, net) in networks.list.iter_mut().zip(list) {
         *place = Network {

@@ -43,7 +43,11 @@ impl Records {
     pub fn configure(&mut self, domain: &Domain, ttl: u32) -> Result<()> {
         let suffix = Suffix::new(&encode::name(domain.as_str()));
         let suffix = suffix.context("the cluster's domain is longer than 126 characters")?;
+        self.settings
+            .set_flag(layout::flag::ODD_DOMAIN, suffix.is_odd());
         self.settings.write(setting!(domain), &suffix);
+        // A lower TTL is never wrong.
+        let ttl = ttl.min(u16::MAX.into());
         self.settings.set(setting!(ttl), ttl.into());
         (self.domain, self.ttl) = (domain.clone(), ttl);
         Ok(())

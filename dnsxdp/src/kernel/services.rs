@@ -1,12 +1,12 @@
 //! The set of names under which nothing is denied, and the switch that lets the kernel deny.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use dnsxdp_ebpf::layout::flag;
+use dnsxdp_ebpf::layout::{SERVICE_BIT_SHIFT, flag, service_bit};
 
-use super::mapping::Mapping;
+use super::mapping::{Mapping, setting};
 use super::table::Table;
 use crate::zone::Stem;
 
@@ -14,7 +14,7 @@ pub(super) struct Services {
     settings: Arc<Mapping>,
     pub table: Table<u8>,
     /// The kernel has only hashes, and one that two names share must outlast either.
-    members: HashMap<u64, Vec<Stem>>,
+    members: BTreeMap<u64, Vec<Stem>>,
     allowed: bool,
 }
 
@@ -23,7 +23,7 @@ impl Services {
         Self {
             settings,
             table,
-            members: HashMap::new(),
+            members: BTreeMap::new(),
             allowed: false,
         }
     }
@@ -48,6 +48,7 @@ impl Services {
             members.push(stem.clone());
         }
         self.table.add(key, &1);
+        self.update_bit(key);
         self.switch();
     }
 
@@ -57,6 +58,7 @@ impl Services {
             if members.is_empty() {
                 self.members.remove(&key);
                 self.table.remove(key)?;
+                self.update_bit(key);
                 self.switch();
             }
         }
@@ -66,9 +68,26 @@ impl Services {
     pub fn retain(&mut self, keep: &[u64]) -> Result<()> {
         self.members
             .retain(|key, _| keep.binary_search(key).is_ok());
-        self.table.retain(keep)?;
+        for key in self.table.retain(keep)? {
+            self.update_bit(key);
+        }
         self.switch();
         Ok(())
+    }
+
+    /// Keys share a bit if they start alike, so they are neighbours in `members`.
+    fn update_bit(&self, key: u64) {
+        let rest = (1 << SERVICE_BIT_SHIFT) - 1;
+        let used = self
+            .members
+            .range(key & !rest..=key | rest)
+            .next()
+            .is_some();
+        let (word, bit) = service_bit(key);
+        let word = setting!(service_bits) + word;
+        let others = self.settings.get(word) & !bit;
+        self.settings
+            .set(word, if used { others | bit } else { others });
     }
 
     fn switch(&self) {
