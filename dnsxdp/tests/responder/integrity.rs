@@ -1,0 +1,190 @@
+//! Collisions, torn records, full maps and a growing front table.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::{Context, Result};
+use dnsxdp::kernel::{Config, Inspector, Kernel, Outcome};
+use dnsxdp::zone::{Level, Owner, Record};
+use dnsxdp_ebpf::layout;
+use dnsxdp_tests::dns::addresses;
+use dnsxdp_tests::{Bpffs, RecordType};
+
+use crate::model::{Model, PORT, name_with};
+use crate::{Entry, ask, config, frame, outcome, start};
+
+fn set(kernel: &mut Kernel, stem: &str, v4: &[Ipv4Addr]) -> Result<()> {
+    let record = Record::Addresses {
+        v4: v4.to_vec(),
+        v6: Vec::new(),
+    };
+    kernel.records.set(
+        &Owner::Addresses(stem.parse()?),
+        Some(&record).filter(|_| !v4.is_empty()),
+    )
+}
+
+fn resolve(kernel: &mut Kernel, stem: &str) -> Result<Option<Vec<IpAddr>>> {
+    let reply = ask(
+        kernel,
+        Entry::Xdp,
+        &frame(&format!("{stem}.cluster.local"), RecordType::A),
+    )?;
+    Ok(reply.as_ref().map(addresses))
+}
+
+/// Two labels of 23 characters that hash alike. With the seed known, the hash can be run backwards:
+/// any change to the second word is undone by some third word, and now and then that is text.
+fn colliding_labels(seed: u64) -> [String; 2] {
+    const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+    const INVERSE: u64 = 0xf1de_83e1_9937_733d;
+    let stir = |word: u64| {
+        let word = (word ^ seed).wrapping_mul(MULTIPLIER);
+        word ^ (word >> 32)
+    };
+    let unstir = |word: u64| (word ^ (word >> 32)).wrapping_mul(INVERSE) ^ seed;
+    let word = u64::from_le_bytes;
+    let start = seed
+        .wrapping_add(stir(word(*b"\x17collide")))
+        .wrapping_mul(MULTIPLIER);
+    let after = |second| start.wrapping_add(stir(second)).wrapping_mul(MULTIPLIER);
+    let goal = after(word(*b"original")).wrapping_add(stir(word(*b"original")));
+    let twin = (0..u64::MAX).find_map(|number| {
+        // Eight letters from `b` to `q`.
+        let second = word(*b"bbbbbbbb") + (number & 0x0f0f_0f0f) + ((number & 0xf0f0_f0f0) << 28);
+        let third = unstir(goal.wrapping_sub(after(second)));
+        let text = third & 0x8080_8080_8080_8080 == 0
+            && third
+                .to_le_bytes()
+                .iter()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9'));
+        text.then(|| [second, third].map(u64::to_le_bytes).concat())
+    });
+    let twin = String::from_utf8(twin.unwrap()).unwrap();
+    ["collideoriginaloriginal".into(), format!("collide{twin}")]
+}
+
+#[test]
+fn names_with_one_hash_never_get_each_others_answer() -> Result<()> {
+    let config = config(Level::PodA);
+    let mut kernel = start(&config, None)?;
+    let [one, other] = colliding_labels(config.seed).map(|label| format!("{label}.a.b.svc"));
+    let key =
+        |stem: &str| Ok::<_, anyhow::Error>(kernel.records.key(&Owner::Addresses(stem.parse()?)));
+    assert_eq!(key(&one)?, key(&other)?);
+
+    // In the front table, in `records`, and in `large_records`.
+    for count in [1, 2, 9] {
+        let own = |network| {
+            (0..count)
+                .map(|host| Ipv4Addr::new(10, network, 0, host))
+                .collect::<Vec<_>>()
+        };
+        let answer = |network| Some(own(network).into_iter().map(IpAddr::from).collect());
+        set(&mut kernel, &one, &own(1))?;
+        assert_eq!(resolve(&mut kernel, &one)?, answer(1));
+        assert_eq!(resolve(&mut kernel, &other)?, None);
+        set(&mut kernel, &other, &own(2))?;
+        assert_eq!(resolve(&mut kernel, &one)?, None);
+        assert_eq!(resolve(&mut kernel, &other)?, answer(2));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_record_with_foreign_bytes_passes() -> Result<()> {
+    let bpffs = Bpffs::new()?;
+    let mut kernel = start(&config(Level::Cluster), Some(&bpffs.path()))?;
+    Model::new().fill(&mut kernel)?;
+    let maps = Inspector::open(&bpffs.path())?;
+    let key = |name: &str| maps.key(name.trim_end_matches(".cluster.local"));
+
+    let (small, large) = (name_with(4, 1), name_with(28, 16));
+    let mut table = maps.table::<layout::Record>("records")?;
+    let mut record = table.get(&key(&small), 0)?;
+    (record.ipv4[3][3], record.ipv6[0][15]) = (99, 99);
+    table.insert(key(&small), record, 0)?;
+
+    let mut table = maps.table::<layout::LargeRecord>("large_records")?;
+    let mut record = table.get(&key(&large), 0)?;
+    record.shape.ipv6_count -= 1;
+    table.insert(key(&large), record, 0)?;
+
+    let mut table = maps.table::<layout::Answer>("answers")?;
+    let srv = layout::answer_key(key(PORT), RecordType::SRV.into());
+    let mut record = table.get(&srv, 0)?;
+    record.body[17] ^= 1;
+    table.insert(srv, record, 0)?;
+
+    let kinds = [RecordType::A, RecordType::AAAA];
+    let questions = kinds
+        .into_iter()
+        .flat_map(|kind| [(&*small, kind), (&*large, kind)]);
+    for (name, kind) in questions.chain([(PORT, RecordType::SRV)]) {
+        assert_eq!(
+            outcome(&mut kernel, &frame(name, kind))?,
+            Some(Outcome::Torn),
+            "{name} {kind}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn nothing_is_denied_while_a_service_is_left_out() -> Result<()> {
+    let mut kernel = start(
+        &Config {
+            max_records: 2,
+            ..config(Level::Cluster)
+        },
+        None,
+    )?;
+    let unknown = frame("unknown.ns.svc.cluster.local", RecordType::A);
+    let mut step = |name: &str, exists: bool| {
+        let owner = Owner::Service(format!("{name}.ns.svc").parse()?);
+        kernel
+            .records
+            .set(&owner, exists.then_some(&Record::Service))?;
+        outcome(&mut kernel, &unknown)?.context("uncounted")
+    };
+    assert_eq!(step("a", true)?, Outcome::NxDomain);
+    assert_eq!(step("b", true)?, Outcome::NxDomain);
+    assert_eq!(step("b", true)?, Outcome::NxDomain);
+    assert_eq!(step("c", true)?, Outcome::NoRecord);
+    assert_eq!(step("a", false)?, Outcome::NoRecord);
+    assert_eq!(step("c", true)?, Outcome::NxDomain);
+    Ok(())
+}
+
+#[test]
+fn no_outdated_address_survives_the_front_tables_growth() -> Result<()> {
+    const NAMES: u32 = 21_000;
+    let mut kernel = start(&config(Level::PodA), None)?;
+    let stem = |number| format!("pod-{number}.a.b.svc");
+    let latest = |number: u32| match number % 3 {
+        0 => vec![],
+        1 => vec![Ipv4Addr::from(0x0b00_0000 + number)],
+        _ => vec![
+            Ipv4Addr::from(0x0a00_0000 + number),
+            Ipv4Addr::from(0x0c00_0000 + number),
+        ],
+    };
+    for number in 0..NAMES {
+        set(
+            &mut kernel,
+            &stem(number),
+            &[Ipv4Addr::from(0x0a00_0000 + number)],
+        )?;
+    }
+    for number in 0..NAMES {
+        set(&mut kernel, &stem(number), &latest(number))?;
+    }
+    assert_eq!(kernel.records.usage().records, 14_000);
+    for number in 0..NAMES {
+        let expected: Vec<IpAddr> = latest(number).into_iter().map(Into::into).collect();
+        assert_eq!(
+            resolve(&mut kernel, &stem(number))?.unwrap_or_default(),
+            expected
+        );
+    }
+    Ok(())
+}
