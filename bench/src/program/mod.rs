@@ -205,9 +205,10 @@ fn start(load: Load) -> Result<Kernel> {
         max_records: 500_000,
         allow_from: vec!["10.0.0.0/8".parse()?, "fc00::/7".parse()?],
         dry_run: false,
+        xdp: true,
         seed: dnsxdp_tests::seed(),
     };
-    let mut kernel = Kernel::load(&config, None)?;
+    let mut kernel = Kernel::load(&config)?;
     let admission = Admission {
         role: Role::Uplink,
         mtu: 1500,

@@ -2,6 +2,7 @@
 #![no_std]
 #![no_main]
 #![allow(non_upper_case_globals, reason = "these are the maps' names")]
+#![allow(clippy::needless_pass_by_value, reason = "aya passes contexts so")]
 
 use core::mem::swap;
 

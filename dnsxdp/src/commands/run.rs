@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
 use ipnet::IpNet;
 use prometheus_client::registry::Registry;
@@ -128,9 +128,12 @@ async fn serve(args: &Args) -> Result<()> {
         max_records: args.max_records,
         allow_from: args.allow_from.clone(),
         dry_run: args.dry_run,
+        xdp: args.hooks.uses_xdp(),
         seed: getrandom::u64().map_err(|error| anyhow!("getting a random number: {error}"))?,
     };
-    let kernel = Kernel::load(&config, Some(pins.path()))?;
+    // Meanwhile the source lists.
+    let kernel = tokio::task::spawn_blocking(move || Kernel::load(&config)).await??;
+    let notice = kernel.pins.pin(pins.path())?;
     let from_api = args.source.manifests.is_none();
     let Kernel {
         programs,
@@ -159,7 +162,7 @@ async fn serve(args: &Args) -> Result<()> {
         control: kernel.control,
         records: kernel.records,
         counters: kernel.counters,
-        notice: kernel.notice.context("the maps are pinned")?,
+        notice,
     };
     let agent = Agent::new(options, maps, hooks, &mut registry);
     logging::relay(kernel.log)?;

@@ -46,7 +46,8 @@ impl Hook {
 
 pub struct Attacher {
     pub netlink: Netlink,
-    pub xdp: OwnedFd,
+    /// Loaded only if the flags ask for XDP.
+    pub xdp: Option<OwnedFd>,
     pub tc: OwnedFd,
     pub kept: Kept,
     pub keep_attached: bool,
@@ -55,7 +56,8 @@ pub struct Attacher {
 impl Attacher {
     /// Native on an uplink. On a pod's veth, native XDP would lose the replies and slow all traffic.
     pub fn attach_xdp(&self, index: u32, role: InterfaceRole) -> Result<Hook> {
-        let create = |point| Link::create(self.xdp.as_fd(), index, point).map_err(explain_xdp);
+        let xdp = self.xdp.as_ref().context("the XDP program is not loaded")?;
+        let create = |point| Link::create(xdp.as_fd(), index, point).map_err(explain_xdp);
         if role == InterfaceRole::Pod {
             return create(Point::GenericXdp).map(Hook::GenericXdp);
         }
@@ -89,7 +91,8 @@ impl Attacher {
     /// Takes over the link that an earlier agent kept attached. `None` if it is of no more use.
     pub fn adopt(&self, index: u32) -> io::Result<Option<Hook>> {
         let link = self.kept.open(index)?;
-        if link.interface() != Some(index) || link.update(self.xdp.as_fd()).is_err() {
+        let swap = |xdp: &OwnedFd| link.update(xdp.as_fd()).is_ok();
+        if link.interface() != Some(index) || !self.xdp.as_ref().is_some_and(swap) {
             return Ok(None);
         }
         if !self.keep_attached {

@@ -88,6 +88,12 @@ pub struct Args {
     pub clients: Clients,
 }
 
+impl Args {
+    pub fn uses_xdp(&self) -> bool {
+        !self.interface.is_empty() || self.pod_hook == PodHook::Xdp
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum PodHook {
     /// tc ingress, which costs a pod's other traffic next to nothing
@@ -131,7 +137,9 @@ pub fn start(
     let scope = Scope::new(args, &mut netlink)?;
     let attacher = Attacher {
         netlink,
-        xdp: programs.xdp().fd()?.as_fd().try_clone_to_owned()?,
+        xdp: (programs.xdp().fd().ok())
+            .map(|fd| fd.as_fd().try_clone_to_owned())
+            .transpose()?,
         tc: programs.tc().fd()?.as_fd().try_clone_to_owned()?,
         kept: Kept::new(pin_dir),
         keep_attached: args.keep_attached,

@@ -107,7 +107,7 @@ impl Port {
                 Ok(()) => self.admitted = admission,
                 // It stays closed, which is safe, so the other interfaces needn't suffer.
                 Err(error) if self.admitted.is_none() => {
-                    self.unadmitted = Some(format!("{error:#}"))
+                    self.unadmitted = Some(format!("{error:#}"));
                 }
                 Err(error) => return Err(error),
             }

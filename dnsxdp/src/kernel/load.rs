@@ -1,11 +1,12 @@
 //! Loads the programs, and hands each map to its one writer.
 
-use std::path::Path;
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapData, MapError, ProgramArray};
-use aya::programs::{SchedClassifier, Xdp};
+use aya::programs::{Program, ProgramError, SchedClassifier, Xdp};
 use aya::{Ebpf, EbpfLoader, Pod};
 use aya_log::EbpfLogger;
 use dnsxdp_ebpf::layout::{Settings, Suffix, flag};
@@ -13,10 +14,9 @@ use ipnet::IpNet;
 
 use super::front::Front;
 use super::mapping::{Mapping, setting};
-use super::pins::{PINNED, STATUS};
 use super::services::Services;
 use super::table::Table;
-use super::{Control, Interfaces, Notice, QueryCounters, Records, encode};
+use super::{Control, Interfaces, Pins, QueryCounters, Records, encode};
 use crate::zone::{Domain, Level};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/dnsxdp-programs"));
@@ -27,6 +27,8 @@ pub struct Config {
     pub max_records: u32,
     pub allow_from: Vec<IpNet>,
     pub dry_run: bool,
+    /// Whether to load the XDP program. Verifying it is half the cost of a start.
+    pub xdp: bool,
     /// The key of the names' hash. Random, so that nobody can choose names that collide.
     pub seed: u64,
 }
@@ -74,12 +76,11 @@ pub struct Kernel {
     pub counters: QueryCounters,
     /// Carries the programs' rare complaints to the `log` crate when flushed.
     pub log: EbpfLogger<&'static dyn log::Log>,
-    /// There is one if the maps are pinned.
-    pub notice: Option<Notice>,
+    pub pins: Pins,
 }
 
 impl Kernel {
-    pub fn load(config: &Config, pin_dir: Option<&Path>) -> Result<Self> {
+    pub fn load(config: &Config) -> Result<Self> {
         let mut loader = EbpfLoader::new();
         // The programs read no structure of the kernel's, so its BTF is not needed.
         loader.btf(None);
@@ -95,13 +96,13 @@ impl Kernel {
         let mut ebpf = loader.load(OBJECT).context(
             "creating the BPF maps: this needs the BPF capability, and memory for --max-records",
         )?;
-        let mut tc_responder = load_programs(&mut ebpf)?;
+        let mut tc_responder = load_programs(&mut ebpf, config.xdp)?;
         let clock = program::<Xdp>(&mut ebpf, "dnsxdp_clock")?
             .fd()?
             .try_clone()?;
         let responder = program::<SchedClassifier>(&mut ebpf, "dnsxdp_tc_dns")?;
         tc_responder.set(0, responder.fd()?, 0)?;
-        let notice = pin_dir.map(|dir| pin(&ebpf, dir)).transpose()?;
+        let pins = Pins::of(&ebpf)?;
 
         let Map::Array(settings) = take(&mut ebpf, "settings")? else {
             return Err(anyhow!("`settings` is no array"));
@@ -120,7 +121,7 @@ impl Kernel {
             records: records(&mut ebpf, config, settings)?,
             counters: QueryCounters(typed(&mut ebpf, "counters")?),
             log: EbpfLogger::init(&mut ebpf)?,
-            notice,
+            pins,
             programs: Programs {
                 ebpf,
                 _tc_responder: tc_responder,
@@ -129,28 +130,26 @@ impl Kernel {
     }
 }
 
-fn load_programs(ebpf: &mut Ebpf) -> Result<ProgramArray<MapData>> {
-    let refused =
-        |name| format!("the kernel refused the program {name}: it needs BPF, XDP and tc enabled");
-    for name in [Programs::XDP, "dnsxdp_clock"] {
-        program::<Xdp>(ebpf, name)?
-            .load()
-            .with_context(|| refused(name))?;
-    }
-    for name in [Programs::TC, "dnsxdp_tc_dns"] {
-        let classifier = program::<SchedClassifier>(ebpf, name)?;
-        classifier.load().with_context(|| refused(name))?;
-    }
+/// Side by side, as the verifier takes a good part of a second over each responder.
+fn load_programs(ebpf: &mut Ebpf, xdp: bool) -> Result<ProgramArray<MapData>> {
+    let load = |name: &str, program: &mut Program| {
+        let loaded = match program {
+            Program::Xdp(program) if xdp || name != Programs::XDP => program.load(),
+            Program::SchedClassifier(program) => program.load(),
+            _ => Ok(()),
+        };
+        loaded.with_context(|| {
+            format!("the kernel refused the program {name}: it needs BPF, XDP and tc enabled")
+        })
+    };
+    thread::scope(|scope| {
+        let spawn = |(name, program)| scope.spawn(move || load(name, program));
+        let threads: Vec<_> = ebpf.programs_mut().map(spawn).collect();
+        threads
+            .into_iter()
+            .try_for_each(|thread| thread.join().unwrap_or_else(|why| resume_unwind(why)))
+    })?;
     typed(ebpf, "tc_responder")
-}
-
-fn pin(ebpf: &Ebpf, dir: &Path) -> Result<Notice> {
-    for name in PINNED {
-        let (map, path) = (ebpf.map(name).context(name)?, dir.join(name));
-        map.pin(&path)
-            .with_context(|| format!("pinning {}", path.display()))?;
-    }
-    Notice::create(&dir.join(STATUS))
 }
 
 fn records(ebpf: &mut Ebpf, config: &Config, settings: Arc<Mapping>) -> Result<Records> {
@@ -182,7 +181,7 @@ fn typed<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Resu
 
 fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T>
 where
-    &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
+    &'a mut T: TryFrom<&'a mut Program, Error = ProgramError>,
 {
     let program = ebpf.program_mut(name);
     Ok(program

@@ -23,6 +23,6 @@ pub use inspect::{Counts, Inspector, QueryCounters, Sampler};
 pub use interfaces::{Admission, Interfaces};
 pub use load::{Config, Kernel, Programs};
 pub use notice::Notice;
-pub use pins::PinDir;
+pub use pins::{PinDir, Pins};
 pub use preflight::preflight;
 pub use records::{Records, Usage};

@@ -2,15 +2,20 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use aya::Ebpf;
+use aya::maps::{Map, MapData};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
+use super::Notice;
+
 /// The maps that are pinned, for inspection only.
-pub(super) const PINNED: [&str; 9] = [
+const PINNED: [&str; 9] = [
     "records",
     "large_records",
     "pointers",
@@ -22,6 +27,40 @@ pub(super) const PINNED: [&str; 9] = [
     "samples",
 ];
 pub(super) const STATUS: &str = "status";
+
+/// Handles on the maps that are worth inspecting.
+pub struct Pins(Vec<(&'static str, MapData)>);
+
+impl Pins {
+    pub(super) fn of(ebpf: &Ebpf) -> Result<Self> {
+        let handle = |name| {
+            let (Map::Array(map) | Map::HashMap(map) | Map::PerCpuArray(map) | Map::RingBuf(map)) =
+                ebpf.map(name).context(name)?
+            else {
+                bail!("`{name}` is of an unexpected kind");
+            };
+            Ok((
+                name,
+                MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?,
+            ))
+        };
+        PINNED
+            .into_iter()
+            .map(handle)
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
+    /// The notice comes last, so whoever finds it finds all.
+    pub fn pin(&self, dir: &Path) -> Result<Notice> {
+        for (name, map) in &self.0 {
+            let path = dir.join(name);
+            map.pin(&path)
+                .with_context(|| format!("pinning {}", path.display()))?;
+        }
+        Notice::create(&dir.join(STATUS))
+    }
+}
 
 /// A locked folder. Dropping it removes the maps' pins, and the folder if that leaves it empty.
 pub struct PinDir {

@@ -66,7 +66,7 @@ fn colliding_labels(seed: u64) -> [String; 2] {
 #[test]
 fn names_with_one_hash_never_get_each_others_answer() -> Result<()> {
     let config = config(Level::PodA);
-    let mut kernel = start(&config, None)?;
+    let mut kernel = start(&config)?;
     let [one, other] = colliding_labels(config.seed).map(|label| format!("{label}.a.b.svc"));
     let key =
         |stem: &str| Ok::<_, anyhow::Error>(kernel.records.key(&Owner::Addresses(stem.parse()?)));
@@ -93,7 +93,8 @@ fn names_with_one_hash_never_get_each_others_answer() -> Result<()> {
 #[test]
 fn a_record_with_foreign_bytes_passes() -> Result<()> {
     let bpffs = Bpffs::new()?;
-    let mut kernel = start(&config(Level::Cluster), Some(&bpffs.path()))?;
+    let mut kernel = start(&config(Level::Cluster))?;
+    kernel.pins.pin(&bpffs.path())?;
     Model::new().fill(&mut kernel)?;
     let maps = Inspector::open(&bpffs.path())?;
     let key = |name: &str| maps.key(name.trim_end_matches(".cluster.local"));
@@ -131,13 +132,10 @@ fn a_record_with_foreign_bytes_passes() -> Result<()> {
 
 #[test]
 fn nothing_is_denied_while_a_service_is_left_out() -> Result<()> {
-    let mut kernel = start(
-        &Config {
-            max_records: 2,
-            ..config(Level::Cluster)
-        },
-        None,
-    )?;
+    let mut kernel = start(&Config {
+        max_records: 2,
+        ..config(Level::Cluster)
+    })?;
     let unknown = frame("unknown.ns.svc.cluster.local", RecordType::A);
     let mut step = |name: &str, exists: bool| {
         let owner = Owner::Service(format!("{name}.ns.svc").parse()?);
@@ -158,7 +156,7 @@ fn nothing_is_denied_while_a_service_is_left_out() -> Result<()> {
 #[test]
 fn no_outdated_address_survives_the_front_tables_growth() -> Result<()> {
     const NAMES: u32 = 21_000;
-    let mut kernel = start(&config(Level::PodA), None)?;
+    let mut kernel = start(&config(Level::PodA))?;
     let stem = |number| format!("pod-{number}.a.b.svc");
     let latest = |number: u32| match number % 3 {
         0 => vec![],

@@ -7,7 +7,6 @@ mod race;
 mod table;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -36,13 +35,14 @@ fn config(level: Level) -> Config {
         max_records: 50_000,
         allow_from: networks.map(|network| network.parse().unwrap()).into(),
         dry_run: false,
+        xdp: true,
         seed: 0x5eed_5eed_5eed_5eed,
     }
 }
 
 /// Loads the programs and lets them answer, as on an uplink.
-fn start(config: &Config, pin_dir: Option<&Path>) -> Result<Kernel> {
-    let mut kernel = Kernel::load(config, pin_dir)?;
+fn start(config: &Config) -> Result<Kernel> {
+    let mut kernel = Kernel::load(config)?;
     admit(&mut kernel, Role::Uplink, 1500)?;
     let addresses = [DNS_V4.into(), DNS_V6.into()].map(|address| (address, Roles::PodsAndUplinks));
     kernel

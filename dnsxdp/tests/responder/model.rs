@@ -127,7 +127,7 @@ impl Model {
     }
 
     pub fn start(&self, level: Level) -> Result<Kernel> {
-        let mut kernel = crate::start(&crate::config(level), None)?;
+        let mut kernel = crate::start(&crate::config(level))?;
         self.fill(&mut kernel)?;
         Ok(kernel)
     }

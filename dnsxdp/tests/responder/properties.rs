@@ -102,9 +102,13 @@ fn soak_any_packet_is_passed_unchanged_or_rightly_answered() -> Result<()> {
         Vec<Damage>,
         Vec<Damage>,
     )| {
-        inner.iter().for_each(|damage| damage.apply(&mut query));
+        for damage in &inner {
+            damage.apply(&mut query);
+        }
         let mut frame = envelope.around(&query);
-        outer.iter().for_each(|damage| damage.apply(&mut frame));
+        for damage in &outer {
+            damage.apply(&mut frame);
+        }
         // The kernel refuses a test packet without room for its IP header.
         frame.resize(frame.len().max(60), 0);
         for entry in ENTRIES {

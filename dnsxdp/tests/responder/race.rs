@@ -113,7 +113,7 @@ fn soak_no_reply_mixes_two_records_or_denies_a_name_that_exists() -> Result<()> 
         counters,
         control: _lease,
         ..
-    } = start(&config, None)?;
+    } = start(&config)?;
     records.set(&Owner::Service("a.b.svc".parse()?), Some(&Record::Service))?;
 
     let done = AtomicBool::new(false);

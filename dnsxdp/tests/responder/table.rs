@@ -331,13 +331,10 @@ fn the_kernel_enforces_each_switch() -> Result<()> {
 
 #[test]
 fn a_dry_run_counts_and_passes() -> Result<()> {
-    let mut kernel = start(
-        &Config {
-            dry_run: true,
-            ..config(Level::Cluster)
-        },
-        None,
-    )?;
+    let mut kernel = start(&Config {
+        dry_run: true,
+        ..config(Level::Cluster)
+    })?;
     Model::new().fill(&mut kernel)?;
     assert_eq!(outcome(&mut kernel, &frame(WEB, A))?, Some(DryRun));
     assert_eq!(
@@ -350,7 +347,7 @@ fn a_dry_run_counts_and_passes() -> Result<()> {
 
 #[test]
 fn domains_of_every_length_are_told_from_their_neighbours() -> Result<()> {
-    let mut kernel = start(&config(Level::Headless), None)?;
+    let mut kernel = start(&config(Level::Headless))?;
     let record = Record::Addresses {
         v4: vec![DNS_V4],
         v6: vec![],
