@@ -1,5 +1,6 @@
 //! Puts a program on one interface, and takes it off again, without disturbing its neighbours.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -51,6 +52,8 @@ pub struct Attacher {
     pub tc: OwnedFd,
     pub kept: Kept,
     pub keep_attached: bool,
+    /// The interfaces whose clsact qdisc we made.
+    pub own_qdiscs: HashSet<u32>,
 }
 
 impl Attacher {
@@ -80,7 +83,12 @@ impl Attacher {
             }
             // The kernel has no tcx.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
-                let priority = clsact::attach(&mut self.netlink, index, self.tc.as_fd())?;
+                let priority = clsact::attach(
+                    &mut self.netlink,
+                    index,
+                    self.tc.as_fd(),
+                    &mut self.own_qdiscs,
+                )?;
                 let note = (priority > 1).then_some("another program's tc filter runs first");
                 Ok((Hook::Clsact, note.map(str::to_owned)))
             }

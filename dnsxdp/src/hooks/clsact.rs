@@ -1,5 +1,6 @@
 //! The tc hook before Linux 6.6: a filter on a clsact qdisc. Unlike a link, it outlives a killed agent.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -45,17 +46,26 @@ pub fn qdisc(netlink: &mut Netlink, index: u32) -> io::Result<Option<Qdisc>> {
 }
 
 /// Adds our filter as far to the front as it can go, and returns its priority.
-pub fn attach(netlink: &mut Netlink, index: u32, program: BorrowedFd) -> Result<u16> {
+///
+/// `own_qdiscs` has the interfaces whose qdisc we made, for when only our filter was removed.
+pub fn attach(
+    netlink: &mut Netlink,
+    index: u32,
+    program: BorrowedFd,
+    own_qdiscs: &mut HashSet<u32>,
+) -> Result<u16> {
     let create = NLM_F_CREATE | NLM_F_EXCL;
     let handle = match qdisc(netlink, index)? {
         Some(Qdisc::Ingress) => bail!(
             "another program's `ingress` qdisc leaves no place for clsact; \
              use --pod-hook xdp, or Linux 6.6 or later"
         ),
+        Some(Qdisc::Clsact) if own_qdiscs.contains(&index) => ON_OUR_QDISC,
         Some(Qdisc::Clsact) => ON_THEIR_QDISC,
         None => {
             let request = Request::NewQueueDiscipline(clsact(index));
             (netlink.execute(request, create)).context("adding a clsact qdisc")?;
+            own_qdiscs.insert(index);
             ON_OUR_QDISC
         }
     };

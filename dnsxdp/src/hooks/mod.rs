@@ -15,6 +15,7 @@ mod slot;
 mod status;
 mod worker;
 
+use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
@@ -143,6 +144,7 @@ pub fn start(
         tc: programs.tc().fd()?.as_fd().try_clone_to_owned()?,
         kept: Kept::new(pin_dir),
         keep_attached: args.keep_attached,
+        own_qdiscs: HashSet::new(),
     };
     let policy = policed.then(|| Policy::new(args.clients));
     let mut ports = Ports::new(scope, args.pod_hook, attacher, interfaces, policy);

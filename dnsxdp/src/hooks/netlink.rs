@@ -11,7 +11,7 @@ use rtnetlink::packet_core::{
     NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
     NetlinkMessage, NlasIterator,
 };
-use rtnetlink::packet_route::RouteNetlinkMessage;
+use rtnetlink::packet_route::{RouteNetlinkMessage, tc::TcHandle};
 use rtnetlink::sys::{Socket, protocols::NETLINK_ROUTE};
 
 /// The kernel fills at most this much of a datagram.
@@ -113,6 +113,8 @@ pub enum Notice {
     /// It is new, or it or its tc filters have changed.
     Changed(u32),
     Removed(u32),
+    /// Its clsact or ingress qdisc has been deleted.
+    QdiscRemoved(u32),
     /// Some notices were lost.
     Overrun,
 }
@@ -166,9 +168,10 @@ fn notice(message: &NetlinkBuffer<&[u8]>) -> Option<Notice> {
     match message.message_type() {
         // A bridge sends one too, in its own family, when it merely loses a port.
         libc::RTM_DELLINK if family == 0 => Some(Notice::Removed(index)),
-        libc::RTM_NEWLINK | libc::RTM_DELQDISC | libc::RTM_DELTFILTER => {
-            Some(Notice::Changed(index))
+        libc::RTM_DELQDISC if u32_at(message.payload(), 12)? == u32::from(TcHandle::CLSACT) => {
+            Some(Notice::QdiscRemoved(index))
         }
+        libc::RTM_NEWLINK | libc::RTM_DELTFILTER => Some(Notice::Changed(index)),
         _ => None,
     }
 }

@@ -80,6 +80,8 @@ impl Ports {
         let devices = Device::all(&mut self.attacher.netlink)?;
         let listed: BTreeMap<_, _> = devices.into_iter().map(|it| (it.index, it)).collect();
         self.local_peers.clear();
+        // Any of them may have been replaced unnoticed.
+        self.attacher.own_qdiscs.clear();
         for index in self.indexes(|port| !listed.contains_key(&port.device.index)) {
             self.refresh(index)?;
         }
@@ -96,8 +98,14 @@ impl Ports {
     /// The interface has been deleted, or moved to another namespace.
     pub fn remove(&mut self, index: u32) -> Result<()> {
         self.scope.forget(index);
+        self.disown_qdisc(index);
         self.drop_port(index)?;
         (self.local_peers.remove(&index)).map_or(Ok(()), |stayed| self.refresh(stayed))
+    }
+
+    /// Whatever qdisc the interface has from now on isn't the one that we made.
+    pub fn disown_qdisc(&mut self, index: u32) {
+        self.attacher.own_qdiscs.remove(&index);
     }
 
     fn observe(&mut self, device: Device) -> Result<()> {

@@ -136,6 +136,10 @@ impl Worker {
             match notice {
                 Notice::Changed(index) => drop(changed.insert(index)),
                 Notice::Removed(index) => self.ports.remove(index)?,
+                Notice::QdiscRemoved(index) => {
+                    self.ports.disown_qdisc(index);
+                    changed.insert(index);
+                }
                 Notice::Overrun => self.adrift = true,
             }
         }

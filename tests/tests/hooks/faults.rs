@@ -131,7 +131,11 @@ fn a_start_that_cannot_work_says_what_to_do_and_leaves_nothing() -> Result<()> {
         let dropped = format!("--bounding-set=-sys_admin,{capabilities}");
         scene.wrapped_agent(&["setpriv", &dropped], "")
     };
-    let cases: [(AgentBuilder, &str); 8] = [
+    let cases: [(AgentBuilder, &str); 9] = [
+        (
+            scene.wrapped_agent(&["setarch", "--uname-2.6"], "")?,
+            "6.1 or later",
+        ),
         (without("-bpf")?, "BPF"),
         (without("-net_admin")?, "NET_ADMIN"),
         (without("-perfmon")?, "PERFMON"),

@@ -106,10 +106,12 @@ fn build_initramfs(folder: &Path, modules: &Path) -> Result<PathBuf> {
          busybox mkdir -p /proc /sys /dev /tmp
          busybox mount -t proc proc /proc
          busybox mount -t sysfs sysfs /sys
+         # The agent must do without the kernel's BTF, which is also slow to parse here.
+         busybox mount -t tmpfs none /sys/kernel/btf
          busybox mount -t devtmpfs dev /dev
          for module in {modules}; do busybox insmod /modules/$module; done
          busybox uname -sr
-         suite --color=never --test-threads=1 --include-ignored --exact {tests}
+         suite --nocapture --color=never --test-threads=1 --include-ignored --exact {tests}
          busybox poweroff -f\n"
     );
     fs::write(root.join("init"), init)?;
