@@ -1,6 +1,6 @@
 //! `dnsxdp audit`: compares every record in the kernel with the cluster's DNS.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use super::output::{self, BAD, Escaped, FINDING, GOOD, TROUBLE, WARN};
 use super::pinned;
+use super::progress::Bar;
 use crate::kernel::{Contents, Inspector, RecordSet};
 use crate::objects::ClusterDns;
 use crate::upstream::{self, Check, Client, Expected, Verdict};
@@ -216,50 +217,6 @@ impl Asker {
                 );
                 Ok(Verdict::Inconclusive(format!("{check}: {error:#}")))
             }
-        }
-    }
-}
-
-/// A progress bar on standard error, if that is a terminal. Dropping it wipes it.
-struct Bar {
-    done: usize,
-    total: usize,
-    drawn: Option<Instant>,
-}
-
-impl Bar {
-    const WIDTH: usize = 40;
-
-    fn new(total: usize) -> Self {
-        Self {
-            done: 0,
-            total,
-            drawn: None,
-        }
-    }
-
-    fn advance(&mut self) {
-        self.done += 1;
-        let is_due = self
-            .drawn
-            .is_none_or(|drawn| drawn.elapsed() > Duration::from_millis(100));
-        if is_due && io::stderr().is_terminal() {
-            let filled = "#".repeat(Self::WIDTH * self.done / self.total);
-            eprint!(
-                "\r[{filled:<width$}] {}/{}",
-                self.done,
-                self.total,
-                width = Self::WIDTH
-            );
-            self.drawn = Some(Instant::now());
-        }
-    }
-}
-
-impl Drop for Bar {
-    fn drop(&mut self) {
-        if self.drawn.is_some() {
-            eprint!("\r\x1b[K");
         }
     }
 }

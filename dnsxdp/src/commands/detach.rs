@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::hooks::{self, Leftovers};
 use crate::kernel::PinDir;
 
+/// Remove the hooks and pins that --keep-attached or a killed agent left
 #[derive(Clone, Debug, clap::Args)]
 #[command(after_help = "Example:\n  dnsxdp detach --wait 10s")]
 pub struct Args {

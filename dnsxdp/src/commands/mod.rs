@@ -6,6 +6,7 @@ pub mod dump;
 pub mod explain;
 pub mod output;
 mod pinned;
+mod progress;
 mod queries;
 pub mod run;
 pub mod status;

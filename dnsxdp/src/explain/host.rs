@@ -3,11 +3,12 @@
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 
 use super::Inquiry;
 use super::facts::{Found, Service};
 use super::health::absent_index;
-use super::member::{Member, Workload};
+use super::member::{Member, Workload, key_of};
 use super::name::{ServiceName, nearest, numbered, undashed};
 use super::naming::unselected;
 use super::report::{Cause, Code, Object, some_of};
@@ -27,7 +28,10 @@ impl Inquiry<'_> {
     ) -> Vec<Cause> {
         let (members, mut causes) = self.meant(host, key);
         if members.is_empty() {
-            causes.extend(self.unknown_host(host, key, service));
+            match service.and_then(|_| self.unready_endpoint(host, key)) {
+                Some(cause) => causes.push(cause),
+                None => causes.extend(self.unknown_host(host, key, service)),
+            }
         }
         for member in members.iter().take(EXAMINED) {
             let misnamed = self.misnamed(member, host, key);
@@ -104,6 +108,36 @@ impl Inquiry<'_> {
             }
             _ => (members, Vec::new()),
         }
+    }
+
+    /// Hand-written slices have endpoints that no pod stands behind.
+    fn unready_endpoint(&self, host: &str, service: &Key) -> Option<Cause> {
+        let slices = self
+            .facts
+            .list::<EndpointSlice>(&Query::slices_of(service))?;
+        slices.iter().find_map(|slice| {
+            let index = slice.endpoints.iter().position(|endpoint| {
+                let named = match &endpoint.hostname {
+                    Some(hostname) => hostname == host,
+                    None => undashed(host)
+                        .is_some_and(|address| endpoint.addresses.contains(&address.to_string())),
+                };
+                named
+                    && endpoint
+                        .conditions
+                        .as_ref()
+                        .is_some_and(|conditions| conditions.ready == Some(false))
+            })?;
+            let cause = Cause::new(
+                Code::NotReady,
+                format!("the endpoint {host} is marked as not ready"),
+                "set ready to true, once it is",
+            );
+            Some(cause.at(
+                Object::new("EndpointSlice", &key_of(&slice.metadata)),
+                format!("endpoints[{index}].conditions.ready"),
+            ))
+        })
     }
 
     fn unknown_host(&self, host: &str, key: &Key, service: Option<&Service>) -> Vec<Cause> {

@@ -1,8 +1,11 @@
 //! Follows a name along the search path, and compares what the objects say with the cluster's DNS.
 
+use std::net::IpAddr;
+
 use super::facts::Found;
 use super::name::{Part, ServiceName, reversed};
-use super::records::{Resolution, passed};
+use super::passing::passed;
+use super::records::Resolution;
 use super::report::{Answer, Cause, Code, Effect, Miss, some_of};
 use super::world::{Heard, Type};
 use super::{Findings, Inquiry};
@@ -19,30 +22,7 @@ impl Inquiry<'_> {
     ) -> Findings {
         let domain = &self.settings.domain;
         if let Some(address) = reversed(asked) {
-            let resolution = self.resolve_reverse(asked, address);
-            let found = resolution.map(|resolution| self.compared(asked, vec![resolution]));
-            return found
-                .or_else(|| self.on_hearsay(asked, Type::Ptr))
-                .unwrap_or_else(|| {
-                    let problem = format!("{address} is not a ready endpoint of any Service");
-                    let cause = Cause::new(
-                        Code::NoEndpoints,
-                        problem,
-                        "ask about its pod, with pod/NAME",
-                    );
-                    // The zone lacks the names of cluster IPs and of their endpoints, so it can't rule one out.
-                    let causes = self
-                        .facts
-                        .ask(asked, Type::Ptr)
-                        .map(|_| cause)
-                        .into_iter()
-                        .collect();
-                    Findings {
-                        name: asked.to_owned(),
-                        causes,
-                        ..Findings::default()
-                    }
-                });
+            return self.of_address(asked, address);
         }
         let misses = |count: usize| {
             let miss = |name: &String| Miss {
@@ -86,12 +66,26 @@ impl Inquiry<'_> {
             }
         }
 
-        let (meant, mut causes) = self.respell(asked, namespace);
         let search = if candidates.len() > 1 {
             misses(candidates.len())
         } else {
             Vec::new()
         };
+        Findings {
+            search,
+            ..self.of_unresolved(asked, namespace, candidates, srv)
+        }
+    }
+
+    fn of_unresolved(
+        &self,
+        asked: &str,
+        namespace: &str,
+        candidates: &[String],
+        srv: bool,
+    ) -> Findings {
+        let domain = &self.settings.domain;
+        let (meant, mut causes) = self.respell(asked, namespace);
         let Some(meant) = meant else {
             // Only the cluster's DNS can rule out a name that no Service would give.
             let beyond_services =
@@ -101,14 +95,26 @@ impl Inquiry<'_> {
             }
             return Findings {
                 name: asked.to_owned(),
-                search,
                 causes,
                 ..Findings::default()
             };
         };
         let whole = meant.whole(domain);
-        if !resolves(&meant) {
+        if self.resolve(&meant, types(&meant, srv)).is_empty() {
             causes.extend(self.of_service_name(&meant, srv).causes);
+        }
+        let has_no_trace = causes
+            .iter()
+            .all(|cause| matches!(cause.code, Code::ServiceMissing | Code::NamespaceMissing));
+        if has_no_trace
+            && asked.contains('.')
+            && !domain.contains(asked)
+            && self.facts.ask(asked, Type::A).is_none()
+        {
+            self.facts.could_not_check(
+                format!("whether {asked} exists outside the cluster"),
+                "only the cluster's DNS can tell",
+            );
         }
         if !candidates.contains(&whole) && causes.iter().all(|cause| !cause.fix.ends_with(&whole)) {
             let problem = "the search path doesn't lead to this name: the name ends in a dot, or the pod's path lacks the cluster's suffixes";
@@ -119,10 +125,36 @@ impl Inquiry<'_> {
         }
         Findings {
             name: whole,
-            search,
             causes,
             ..Findings::default()
         }
+    }
+
+    fn of_address(&self, asked: &str, address: IpAddr) -> Findings {
+        let resolution = self.resolve_reverse(asked, address);
+        let found = resolution.map(|resolution| self.compared(asked, vec![resolution]));
+        found
+            .or_else(|| self.on_hearsay(asked, Type::Ptr))
+            .unwrap_or_else(|| {
+                let problem = format!("{address} is not a ready endpoint of any Service");
+                let cause = Cause::new(
+                    Code::NoEndpoints,
+                    problem,
+                    "ask about its pod, with pod/NAME",
+                );
+                // The zone lacks the names of cluster IPs and of their endpoints, so it can't rule one out.
+                let causes = self
+                    .facts
+                    .ask(asked, Type::Ptr)
+                    .map(|_| cause)
+                    .into_iter()
+                    .collect();
+                Findings {
+                    name: asked.to_owned(),
+                    causes,
+                    ..Findings::default()
+                }
+            })
     }
 
     pub(super) fn of_service_name(&self, name: &ServiceName, srv: bool) -> Findings {

@@ -8,9 +8,9 @@ use super::host::EXAMINED;
 use super::member::Member;
 use super::name::{Part, ServiceName, nearest};
 use super::naming::unselected;
-use super::report::{Cause, Code, Effect, Object, some_of};
+use super::report::{Cause, Code, Object, some_of};
 use super::world::{Kind, Query};
-use crate::objects::{Host, Key, ServiceKind};
+use crate::objects::{Key, ServiceKind};
 
 impl Inquiry<'_> {
     /// Every reason why `name` has no records.
@@ -177,90 +177,7 @@ impl Inquiry<'_> {
         causes
     }
 
-    fn port(&self, service: &Service, name: &str, protocol: &str, empty: bool) -> Option<Cause> {
-        let ports = &service.slim.ports;
-        let whole = |name: &str, protocol: &str| {
-            let part = Part::Port {
-                name: name.to_owned(),
-                protocol: protocol.to_owned(),
-            };
-            ServiceName {
-                part,
-                service: service.slim.key.clone(),
-            }
-            .whole(&self.settings.domain)
-        };
-        let cause = |code, problem: String, fix: String, field: String| {
-            Some(Cause::new(code, problem, fix).at(service.object(), field))
-        };
-        if let Some((index, port)) = ports.iter().enumerate().find(|(_, port)| port.name == name) {
-            let right = port.protocol.as_str();
-            if right != protocol {
-                let problem = format!("port {name:?} is {right}, not {protocol}");
-                return cause(
-                    Code::PortWrong,
-                    problem,
-                    format!("use {}", whole(name, right)),
-                    format!("spec.ports[{index}].protocol"),
-                );
-            }
-            if empty {
-                return None;
-            }
-            let problem = format!("no ready pod has the port that {name:?} targets");
-            let fix = "set targetPort to a number, or to the name of one of the containers' ports"
-                .to_owned();
-            return cause(
-                Code::PortWrong,
-                problem,
-                fix,
-                format!("spec.ports[{index}].targetPort"),
-            );
-        }
-        if let Some((index, port)) = ports
-            .iter()
-            .enumerate()
-            .find(|(_, port)| port.name.is_empty())
-        {
-            let problem = format!(
-                "port {} has no name, and only named ports have SRV names of their own",
-                port.port
-            );
-            return cause(
-                Code::PortUnnamed,
-                problem,
-                format!("name it {name:?}"),
-                format!("spec.ports[{index}].name"),
-            );
-        }
-        let slip = nearest(name, ports.iter().map(|port| port.name.as_str()));
-        let meant = ports
-            .iter()
-            .find(|port| Some(port.name.as_str()) == slip || port.port.to_string() == name);
-        let fix = match meant {
-            Some(port) => format!(
-                "did you mean {}?",
-                whole(&port.name, port.protocol.as_str())
-            ),
-            None if ports.is_empty() => "add it".to_owned(),
-            None => format!(
-                "add it, or use one of {}",
-                some_of(ports.iter().map(|port| format!(
-                    "_{}._{}",
-                    port.name,
-                    port.protocol.as_str()
-                )))
-            ),
-        };
-        cause(
-            Code::PortWrong,
-            format!("the Service has no port named {name:?}"),
-            fix,
-            "spec.ports".to_owned(),
-        )
-    }
-
-    fn selected(&self, service: &Service) -> Option<Vec<Member>> {
+    pub(super) fn selected(&self, service: &Service) -> Option<Vec<Member>> {
         let query = Query::within(Kind::Pod, &service.slim.key.namespace);
         let pods = self
             .facts
@@ -298,63 +215,6 @@ impl Inquiry<'_> {
                     .at(service.object(), "spec.selector")
                 }),
         ]
-    }
-
-    /// What may surprise in the records of a name that resolves.
-    pub(super) fn notes(&self, name: &ServiceName, shows_hosts: bool) -> Vec<Cause> {
-        let Some(service) = self.facts.service(&name.service).some() else {
-            return Vec::new();
-        };
-        let slices = self.facts.slices(&name.service).unwrap_or_default();
-        let endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
-        let mut notes = Vec::new();
-        if let Part::Host(host) = &name.part {
-            let named = endpoints
-                .filter(|endpoint| matches!(&endpoint.host, Host::Hostname(name) if name == host));
-            let (v4, v6): (Vec<_>, Vec<_>) = named.partition(|endpoint| endpoint.address.is_ipv4());
-            let count = v4.len().max(v6.len());
-            if count > 1 {
-                let problem = format!(
-                    "{count} endpoints share the hostname {host:?}, so the name has the addresses of all"
-                );
-                let cause = Cause::new(
-                    Code::SharedHostname,
-                    problem,
-                    "for a name for each pod, use a StatefulSet or an indexed Job",
-                );
-                let members = if service.slim.selector.is_empty() {
-                    None
-                } else {
-                    self.selected(&service)
-                };
-                let member = members
-                    .into_iter()
-                    .flatten()
-                    .find(|member| member.hostname.as_ref() == Some(host));
-                notes.push(match member {
-                    Some(member) => Cause {
-                        recreate: None,
-                        ..member.blame(cause, "hostname")
-                    },
-                    None => cause.at(service.object(), "endpoints[].hostname"),
-                });
-            }
-        } else if shows_hosts && service.slim.kind == ServiceKind::Headless {
-            let nameless = endpoints.filter_map(|endpoint| match &endpoint.host {
-                Host::Pod(pod) => Some(Key::new(&name.service.namespace, pod)),
-                Host::Hostname(_) | Host::None => None,
-            });
-            for pod in nameless
-                .take(EXAMINED)
-                .filter_map(|key| self.facts.get(Kind::Pod, &key).some())
-            {
-                notes.extend(self.naming(&Member::running(pod), Some(&name.service.name)));
-            }
-        }
-        notes
-            .into_iter()
-            .map(|note| note.with(Effect::Note))
-            .collect()
     }
 }
 

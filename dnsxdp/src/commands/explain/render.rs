@@ -29,7 +29,7 @@ pub fn report(out: &mut dyn Write, report: &Report) -> Result<()> {
     for miss in &report.search {
         writeln!(
             out,
-            "  {DIM}tried {}: no such name, says {}{DIM:#}",
+            "  {DIM}search path: {} is a miss, answered by {}{DIM:#}",
             Escaped(&miss.name),
             server(miss.by)
         )?;

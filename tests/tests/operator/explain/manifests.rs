@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use dnsxdp_tests::{Netns, tools};
 use tempfile::TempDir;
 
-use super::cluster::Diagnosis;
+use super::diagnosis::Diagnosis;
 use crate::outcome::Outcome;
 
 const CHART: &str = "
@@ -125,6 +125,19 @@ fn explain_agrees_with_the_table_of_cases() -> Result<()> {
         checked += 1;
     }
     assert!(checked > 30, "{checked}");
+    Ok(())
+}
+
+#[test]
+fn a_hand_written_slice_and_a_name_from_outside_get_fair_answers() -> Result<()> {
+    let netns = Netns::new()?;
+    let command = |name: &str| explain(&netns, &tools::cases(), name);
+    let unready = Diagnosis::expect(command("crashing.es.readiness")?, 1, &["not-ready"])?;
+    unready
+        .has("/causes/0/object/kind", "EndpointSlice")?
+        .cause("not-ready", "field", "conditions.ready")?;
+    Outcome::of(&mut command("example.com")?)?
+        .says("whether example.com exists outside the cluster")?;
     Ok(())
 }
 

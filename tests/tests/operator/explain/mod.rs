@@ -2,6 +2,7 @@
 
 mod clients;
 pub mod cluster;
+mod diagnosis;
 mod manifests;
 mod names;
 mod pods;

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use dnsxdp_tests::{ControlPlane, eventually};
 use serde_json::json;
 
-use super::cluster::{CACHING_DNS, Diagnosis, Scene};
+use super::cluster::{CACHING_DNS, Scene};
+use super::diagnosis::Diagnosis;
 use crate::outcome::Outcome;
 
 super::scenarios![
