@@ -82,7 +82,7 @@ fn xdp_frame(context: &XdpContext) -> Frame<'_> {
     unsafe { Frame::new(context.data(), context.data_end()) }
 }
 
-/// Sends a query over IPv4 back as its own reply. The UDP checksum is left as it was.
+/// Sends a query over IPv4 back as its own reply, with no UDP checksum.
 fn reflect(mut frame: Frame) -> Option<()> {
     let ethernet = frame.take::<Unaligned<EthHdr>>()?;
     let (ip, udp) = (frame.take::<Ipv4Hdr>()?, frame.take::<UdpHdr>()?);
@@ -93,6 +93,8 @@ fn reflect(mut frame: Frame) -> Option<()> {
         swap(&mut ethernet.0.src_addr, &mut ethernet.0.dst_addr);
         swap(&mut ip.src_addr, &mut ip.dst_addr);
         swap(&mut udp.src, &mut udp.dst);
+        // The query's may be unfinished, and native XDP forgets that.
+        udp.check = [0; 2];
         dns[2] |= 0x80;
     })
 }
