@@ -1,0 +1,39 @@
+//! One core for the client, and another for the server.
+
+use std::{panic, thread};
+
+use anyhow::{Result, bail};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+#[derive(Clone, Copy)]
+pub struct Cores {
+    pub client: usize,
+    pub server: usize,
+}
+
+impl Cores {
+    /// The first two that this process may use.
+    pub fn find() -> Result<Self> {
+        let allowed = sched_getaffinity(THIS_THREAD)?;
+        let mut cores = (0..CpuSet::count()).filter(|core| allowed.is_set(*core) == Ok(true));
+        match (cores.next(), cores.next()) {
+            (Some(client), Some(server)) => Ok(Self { client, server }),
+            _ => bail!("the benchmark needs two cores, and may use only one"),
+        }
+    }
+
+    /// Runs `work` on the client's core. It gets its own thread, as children inherit the pinning.
+    pub fn as_client<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let pinned = || {
+            let mut cores = CpuSet::new();
+            cores.set(self.client)?;
+            sched_setaffinity(THIS_THREAD, &cores)?;
+            work()
+        };
+        let outcome = thread::scope(|scope| scope.spawn(pinned).join());
+        outcome.unwrap_or_else(|why| panic::resume_unwind(why))
+    }
+}

@@ -1,0 +1,60 @@
+//! The parts of the benchmark. Each sets up all that it needs, so it can run alone.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::figures::Figures;
+use crate::{lookups, program, scale, sockets, throughput, updates};
+
+/// The one column of [`Part::Program`].
+pub const PACKET_TIME: &str = "ns a packet";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    /// The BPF programs' own time for a packet
+    Program,
+    /// Answers a second and round trips over a veth, beside CoreDNS, Knot and NSD
+    Sockets,
+    /// A whole getaddrinfo in a pod on a real node
+    Lookups,
+    /// A pod's TCP throughput with each hook
+    Throughput,
+    /// The time from a watch event to the new answer
+    Updates,
+    /// Memory, time to ready and idle CPU, up to 150,000 endpoints
+    Scale,
+}
+
+impl Part {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Program => "program",
+            Self::Sockets => "sockets",
+            Self::Lookups => "lookups",
+            Self::Throughput => "throughput",
+            Self::Updates => "updates",
+            Self::Scale => "scale",
+        }
+    }
+
+    pub fn measure(self, quick: bool) -> Result<Figures> {
+        match self {
+            Self::Program => {
+                let mut figures = Figures::default();
+                for timing in program::measure(quick)? {
+                    for time in timing.nanoseconds {
+                        figures.note(&timing.case, PACKET_TIME, time);
+                    }
+                }
+                Ok(figures)
+            }
+            Self::Sockets => sockets::measure(quick),
+            Self::Lookups => lookups::measure(quick),
+            Self::Throughput => throughput::measure(quick),
+            Self::Updates => updates::measure(quick),
+            Self::Scale => scale::measure(quick),
+        }
+    }
+}

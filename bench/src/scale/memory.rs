@@ -1,0 +1,93 @@
+//! The memory of a process, and of all that it keeps in the kernel for BPF.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use anyhow::{Context, Result};
+use dnsxdp_tests::{CommandExt, tools};
+use serde_json::Value;
+
+use crate::figures::real;
+use crate::usage::{field, open_files};
+
+const MIB: f64 = 1024.0 * 1024.0;
+
+/// In MiB.
+pub struct Memory {
+    /// The peak resident size, less the maps' pages that are mapped into the process.
+    pub process: f64,
+    /// Maps and programs.
+    pub kernel: f64,
+}
+
+impl Memory {
+    pub fn of(pid: u32) -> Result<Self> {
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let peak = field(&status, "VmHWM").context("the process has ended")?;
+        let mappings = fs::read_to_string(format!("/proc/{pid}/smaps"))?;
+        let maps = mappings.split("anon_inode:bpf-map").skip(1);
+        let mapped: u64 = maps.filter_map(|mapping| field(mapping, "Rss")).sum();
+        Ok(Self {
+            process: real(peak.saturating_sub(mapped) * 1024) / MIB,
+            kernel: real(kernel_bytes(pid)?) / MIB,
+        })
+    }
+
+    pub fn total(&self) -> f64 {
+        self.process + self.kernel
+    }
+}
+
+/// Open files don't show it all: some maps are held only by a program, or by another map.
+fn kernel_bytes(pid: u32) -> Result<u64> {
+    let files = open_files(pid)?;
+    let ids =
+        |name| -> BTreeSet<u64> { files.iter().filter_map(|file| field(file, name)).collect() };
+    let mut maps = ids("map_id");
+    let mut bytes = 0;
+    let size = |object: &Value| {
+        object["bytes_memlock"]
+            .as_u64()
+            .context("bpftool gave no size")
+    };
+    for id in ids("prog_id") {
+        let program = bpftool("prog", "show", id)?;
+        bytes += size(&program)?;
+        maps.extend(elements(&program["map_ids"]).filter_map(Value::as_u64));
+    }
+    for id in maps {
+        let map = bpftool("map", "show", id)?;
+        bytes += size(&map)?;
+        if map["type"] == "array_of_maps" {
+            for id in inner_maps(&bpftool("map", "dump", id)?)? {
+                bytes += size(&bpftool("map", "show", id)?)?;
+            }
+        }
+    }
+    Ok(bytes)
+}
+
+/// Newer versions of bpftool name each id. Older ones give its bytes, or an error for an empty slot.
+fn inner_maps(dump: &Value) -> Result<Vec<u64>> {
+    let id = |entry: &Value| {
+        let bytes = elements(&entry["value"])
+            .map(|byte| u8::from_str_radix(byte.as_str()?.strip_prefix("0x")?, 16).ok());
+        let bytes = bytes.collect::<Option<Vec<_>>>()?.try_into().ok()?;
+        Some(u32::from_ne_bytes(bytes).into())
+    };
+    let ids =
+        elements(dump).filter_map(|entry| entry["inner_map_id"].as_u64().or_else(|| id(entry)));
+    let ids: Vec<_> = ids.collect();
+    anyhow::ensure!(!ids.is_empty(), "bpftool shows no inner map");
+    Ok(ids)
+}
+
+fn elements(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+fn bpftool(kind: &str, verb: &str, id: u64) -> Result<Value> {
+    let mut command = tools::command("bpftool")?;
+    command.args(["--json", kind, verb, "id", &id.to_string()]);
+    Ok(serde_json::from_str(&command.run()?)?)
+}

@@ -1,0 +1,106 @@
+//! One socket client against dnsxdp, the reflector and the other servers, over a veth.
+
+mod client;
+mod field;
+mod queries;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use aya::sys::{Stats, enable_stats};
+use dnsxdp_tests::Hook;
+
+use self::client::Asker;
+use self::field::{Contestant, Field, Work};
+use self::queries::Query;
+use crate::cores::Cores;
+use crate::figures::{Figures, Samples, real};
+use crate::servers::hook_name;
+use crate::{progress, usage};
+
+pub const KNOT: &str = "Knot";
+pub const NSD: &str = "NSD";
+pub const CACHED_COREDNS: &str = "CoreDNS with cache";
+
+pub const RATE: &str = "answers a second";
+pub const MEDIAN: &str = "round trip, µs";
+pub const P99: &str = "its p99, µs";
+const SERVER_CPU: &str = "server's CPU, µs";
+const BOTH_CPU: &str = "with the client's, µs";
+
+const NAMES: u16 = 10_000;
+
+pub fn dnsxdp_on(hook: Hook) -> String {
+    format!("dnsxdp, {}", hook_name(hook))
+}
+
+pub fn reflector_on(hook: Hook) -> String {
+    format!("reflector, {}", hook_name(hook))
+}
+
+pub fn measure(quick: bool) -> Result<Figures> {
+    let (rounds, milliseconds) = if quick { (3, 150) } else { (15, 400) };
+    let span = Duration::from_millis(milliseconds);
+    let cores = Cores::find()?;
+    let field = Field::start(NAMES.into(), cores.server)?;
+    let contestants = &field.contestants;
+    let queries = (0..NAMES).map(Query::new).collect::<Result<Vec<_>>>()?;
+    cores.as_client(|| {
+        // Once through all the names, which fills CoreDNS's cache.
+        for it in contestants {
+            let mut asker = Asker::new(&it.socket, &queries, it.reply);
+            let warmed = asker.flood(|replies| replies >= queries.len());
+            warmed.with_context(|| it.name.clone())?;
+        }
+        let mut figures = Figures::default();
+        for round in progress::rounds("sockets", rounds) {
+            for it in progress::turns(contestants, round) {
+                turn(it, &queries, span, &mut figures).with_context(|| it.name.clone())?;
+            }
+        }
+        Ok(figures)
+    })
+}
+
+fn turn(it: &Contestant, queries: &[Query], span: Duration, figures: &mut Figures) -> Result<()> {
+    let mut asker = Asker::new(&it.socket, queries, it.reply);
+    let servers: &[u32] = match &it.work {
+        Work::Processes(pids) => pids,
+        Work::Programs(_) => &[],
+    };
+    let before = (usage::thread_time()?, usage::process_time(servers)?);
+    let start = Instant::now();
+    let answers = asker.flood(|_| start.elapsed() >= span)?;
+    let elapsed = start.elapsed();
+    let client = usage::thread_time()?.saturating_sub(before.0);
+    let server = usage::process_time(servers)?.saturating_sub(before.1);
+
+    let own = match it.work {
+        Work::Processes(_) => each(server, answers),
+        Work::Programs(pid) => program_time(&mut asker, pid, queries.len())?,
+    };
+    ensure!(own > 0.0, "it answered, but none of its time was found");
+    let trips = Samples::microseconds(&asker.ping(span)?);
+    figures.note(&it.name, RATE, 1e6 / each(elapsed, answers));
+    figures.note(&it.name, MEDIAN, trips.median());
+    figures.note(&it.name, P99, trips.quantile(0.99));
+    figures.note(&it.name, SERVER_CPU, own);
+    figures.note(&it.name, BOTH_CPU, each(client + server, answers));
+    Ok(())
+}
+
+/// A pass of its own, because the kernel's timing of programs slows them.
+fn program_time(asker: &mut Asker, pid: u32, count: usize) -> Result<f64> {
+    let _timing = enable_stats(Stats::RunTime).context("turning on BPF statistics")?;
+    let before = usage::program_time(pid)?;
+    let answers = asker.flood(|replies| replies >= count)?;
+    Ok(each(
+        usage::program_time(pid)?.saturating_sub(before),
+        answers,
+    ))
+}
+
+/// In microseconds.
+fn each(time: Duration, answers: usize) -> f64 {
+    time.as_secs_f64() * 1e6 / real(answers as u64)
+}
