@@ -16,7 +16,7 @@ use crate::build::Artifact;
 use crate::shell::{as_root, on_the_bed, say};
 
 /// These take longest, so they start first.
-const SLOW: [&str; 1] = ["cluster"];
+const SLOW: [&str; 3] = ["cluster", "hooks", "source"];
 /// A short suite that is still running by then hangs.
 const TIME_LIMIT: &str = "12m";
 

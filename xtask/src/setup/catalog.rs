@@ -97,10 +97,9 @@ impl Need {
                 (Sysroot("bin/cargo-fmt"), Rustup("component", "rustfmt")),
             ],
             Self::Network => vec![
-                (Program("ip"), Unpacked(&["iproute2"])),
-                (Program("tc"), Unpacked(&["iproute2"])),
-                (Program("ss"), Unpacked(&["iproute2"])),
-                (Program("ethtool"), Unpacked(&["ethtool"])),
+                // These are copied into the virtual machine, so they can't be wrapper scripts.
+                (Program("ip"), System("iproute2")),
+                (Program("ethtool"), System("ethtool")),
                 (Program("bpftool"), Unpacked(&["bpftool"])),
                 (Program("jq"), Unpacked(&["jq", "libjq1", "libonig5"])),
                 (Program("dig"), Unpacked(&["bind9-dnsutils", "bind9-libs"])),

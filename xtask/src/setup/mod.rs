@@ -1,6 +1,6 @@
 //! Installs what a task lacks.
 //!
-//! Only compilers go into the system. Servers and other programs are unpacked into the user's
+//! Only compilers and basic network tools go into the system. The rest is unpacked into the user's
 //! cache, so that no daemon is started and no package of the user's is replaced.
 
 mod catalog;
