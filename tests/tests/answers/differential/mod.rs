@@ -44,6 +44,11 @@ const SETUPS: [(Level, Hook, &str, &str); 4] = [
     ),
 ];
 
+/// Questions in flight. The largest replies to them still fit a socket's buffer.
+const BATCH: u8 = 20;
+
+type Replies = Vec<Vec<u8>>;
+
 struct Pair {
     level: Level,
     agent: Agent,
@@ -71,13 +76,19 @@ fn the_kernel_gives_the_replies_of_coredns_in_a_soak_of_random_clusters() -> Res
     for round in 0..rounds {
         (0..20).try_for_each(|_| world.change(rng, api))?;
         catch_up(api, &pairs, round)?;
-        for pair in pairs.iter().cycle().take(questions) {
-            let question = Question::random(rng, &world);
-            let outcome = pair.compare(&world, &question).with_context(|| {
-                let (seed, level, logs) = (seed(), pair.level, pair.state());
-                format!("seed {seed}, round {round}, {level:?}: {question:?}\n{logs}")
-            })?;
-            *tally.entry(outcome).or_default() += 1;
+        for pair in pairs.iter().cycle().take(questions / usize::from(BATCH)) {
+            let batch: Vec<_> = (0..BATCH)
+                .map(|place| Question::random(rng, &world, place))
+                .collect();
+            let (ours, theirs) = pair.ask(&batch)?;
+            for (place, question) in batch.iter().enumerate() {
+                let outcome = pair.compare(&world, question, &ours[place], &theirs[place]);
+                let outcome = outcome.with_context(|| {
+                    let (seed, level, state) = (seed(), pair.level, pair.state());
+                    format!("seed {seed}, round {round}, {level:?}: {question:?}\n{state}")
+                })?;
+                *tally.entry(outcome).or_default() += 1;
+            }
         }
         for pair in &pairs {
             pair.site.marker.take_datagrams();
@@ -149,22 +160,32 @@ impl Pair {
         self.agent.logs() + &counted.collect::<Vec<_>>().join("\n")
     }
 
-    /// Returns the kind of reply that the kernel gave.
-    fn compare(&self, world: &World, question: &Question) -> Result<String> {
-        self.reference.send(&question.bytes)?;
-        self.kernel.send(&question.bytes)?;
-        let mut buffer = [0; 4096];
-        let length = self
-            .reference
-            .recv(&mut buffer)
-            .context("no reply from CoreDNS")?;
-        let theirs = Message::from_vec(&buffer[..length])?;
-        let length = self
-            .kernel
-            .recv(&mut buffer)
-            .context("the query was lost")?;
-        let ours = &buffer[..length];
+    /// The replies of the kernel or its marker, and those of CoreDNS, in the order of the questions.
+    fn ask(&self, batch: &[Question]) -> Result<(Replies, Replies)> {
+        for question in batch {
+            self.reference.send(&question.bytes)?;
+            self.kernel.send(&question.bytes)?;
+        }
+        let collect = |socket: &UdpSocket| {
+            let (mut replies, mut buffer) = (vec![Vec::new(); batch.len()], [0; 4096]);
+            for _ in batch {
+                let length = socket.recv(&mut buffer).context("a query was lost")?;
+                replies[usize::from(buffer[1])] = buffer[..length].to_vec();
+            }
+            anyhow::Ok(replies)
+        };
+        Ok((collect(&self.kernel)?, collect(&self.reference)?))
+    }
 
+    /// Returns the kind of reply that the kernel gave.
+    fn compare(
+        &self,
+        world: &World,
+        question: &Question,
+        ours: &[u8],
+        theirs: &[u8],
+    ) -> Result<String> {
+        let (length, theirs) = (ours.len(), Message::from_vec(theirs)?);
         // The marker changes only the flags, and is the only one to set RA.
         if ours[3] & 0x80 != 0 {
             ensure!(

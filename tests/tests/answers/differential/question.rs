@@ -24,7 +24,8 @@ pub struct Question {
 }
 
 impl Question {
-    pub fn random(rng: &mut Rng, world: &World) -> Self {
+    /// `place` becomes the low byte of its id.
+    pub fn random(rng: &mut Rng, world: &World, place: u8) -> Self {
         let (name, kind) = loop {
             let (mut name, kind) = likely(rng, world);
             if rng.u8(..4) == 0 {
@@ -42,7 +43,7 @@ impl Question {
 
         // RD, AD and CD at random.
         let edns = rng.bool();
-        let mut bytes = vec![rng.u8(..), rng.u8(..), rng.u8(..2), rng.u8(..4) << 4];
+        let mut bytes = vec![rng.u8(..), place, rng.u8(..2), rng.u8(..4) << 4];
         bytes.extend([0, 1, 0, 0, 0, 0, 0, edns.into()]);
         let mixed = rng.u8(..3) == 0;
         for label in name.split('.') {
