@@ -12,6 +12,9 @@ const DNS: u32 = u32::from_le_bytes(*b"\x03dns");
 /// Enough of `dns-version`: another label that starts so only passes.
 const DNS_VERSION: u32 = u32::from_le_bytes(*b"\x0bdns");
 
+/// CoreDNS takes every name that starts with `ns.dns.<domain>` for its own.
+const NS_DNS: u64 = u64::from_le_bytes(*b"\0\x02ns\x03dns");
+
 /// No label starts at 255.
 pub(super) const NO_LABELS: u64 = u64::MAX;
 
@@ -41,6 +44,9 @@ pub(super) fn is_impossible<const WORDS: usize>(
     maps: &impl Maps,
     settings: &Settings,
 ) -> Option<bool> {
+    if fold(frame.at(stem.start).word()?) << 8 == NS_DNS {
+        return Some(false);
+    }
     let last = u32::from_le_bytes(*frame.at(stem.start + stem.last(1)?).take()?);
     let last = fold(last.into()) as u32;
     if last == SVC {

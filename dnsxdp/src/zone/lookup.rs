@@ -117,6 +117,8 @@ impl Zone {
         };
         let deniable = match stem.last_labels(1).as_str() {
             "pod" | "dns" | "dns-version" => false,
+            // CoreDNS takes every name that starts with `ns.dns.<domain>` for its own.
+            _ if stem.as_str().starts_with("ns.dns.") => false,
             "svc" => stem.split_service().is_some(),
             _ => true,
         };

@@ -207,6 +207,7 @@ impl Model {
 fn is_impossible(labels: &[String]) -> bool {
     let labels: Vec<_> = labels.iter().map(String::as_str).collect();
     match labels[..] {
+        ["ns", "dns", ..] => false,
         [.., service, namespace, "svc", "cluster", "local"] => {
             !SERVICES.contains(&format!("{service}.{namespace}.svc").as_str())
         }

@@ -47,9 +47,11 @@ impl Passed<'_> {
             }
             ("AAAA", _, Level::PodA) if self.is_held => HEADLESS,
             _ if self.is_held => "nothing: the kernel lacks this type for the name",
-            (_, [.., "pod" | "dns" | "dns-version"] | ["svc"] | [_, "svc"], _) => {
-                "nothing: only the cluster's DNS knows such names"
-            }
+            (
+                _,
+                [.., "pod" | "dns" | "dns-version"] | ["ns", "dns", ..] | ["svc"] | [_, "svc"],
+                _,
+            ) => "nothing: only the cluster's DNS knows such names",
             _ if self.is_full => "a higher --max-records, perhaps",
             (.., Level::Cluster) if !self.denies => "NXDOMAIN, which is off: see dnsxdp status",
             (.., Level::Cluster) => "nothing: see dnsxdp explain",

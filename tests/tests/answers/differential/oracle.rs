@@ -82,8 +82,8 @@ pub fn due_from(world: &World, question: &Question, reply: &Message) -> Option<L
         .collect();
     let denial = matches!(question.kind, A | AAAA | SRV).then_some(Level::Cluster);
     let (before, kind) = match labels[..] {
-        // The world lacks these two.
-        [.., "kubernetes" | "kube-dns", _, "svc"] => return None,
+        // CoreDNS's own name, and the two Services that the world lacks.
+        ["ns", "dns", ..] | [.., "kubernetes" | "kube-dns", _, "svc"] => return None,
         [ref before @ .., service, namespace, "svc"] => match world.kind(namespace, service) {
             Some(kind) => (before, kind),
             None => return denial,
