@@ -78,7 +78,7 @@ pub struct Args {
     #[arg(default_value = "/sys/fs/bpf/dnsxdp")]
     pin_dir: PathBuf,
 
-    /// Serve /healthz, /readyz and /metrics here, such as 127.0.0.1:9253
+    /// Serve /healthz, /readyz and /metrics here, such as 127.0.0.1:9853
     #[arg(
         long,
         env = "DNSXDP_LISTEN",
