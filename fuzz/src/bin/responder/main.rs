@@ -1,0 +1,109 @@
+//! The responder, built for the host. Any packet must pass unchanged, or get a reply that an
+//! independent decoder accepts and that matches the records. The shortcut must agree with the full
+//! path to the byte.
+#![no_main]
+
+#[expect(dead_code, reason = "the suites use the rest")]
+#[path = "../../../../tests/src/frames.rs"]
+mod frames;
+mod zone;
+
+use std::sync::LazyLock;
+
+use bytemuck::Zeroable;
+use dnsxdp_ebpf::checksum::Sum;
+use dnsxdp_ebpf::layout::Outcome;
+use dnsxdp_ebpf::raw::Frame;
+use dnsxdp_ebpf::responder::{Hook, Scratch, Transport, locate, respond, respond_quickly};
+
+use frames::{Envelope, judge_reply};
+use zone::Zone;
+
+static ZONE: LazyLock<Zone> = LazyLock::new(Zone::new);
+
+/// Where a packet's buffer has room.
+#[derive(Clone, Copy, PartialEq)]
+enum Room {
+    Tail,
+    Front,
+    None,
+}
+
+struct Packet(Vec<u8>, Room);
+
+impl Hook for Packet {
+    const FINISHES_CHECKSUMS: bool = true;
+
+    fn frame(&mut self) -> Frame<'_> {
+        self.0.as_mut_slice().into()
+    }
+
+    fn interface(&self) -> u32 {
+        zone::INTERFACE
+    }
+
+    fn gather(&mut self, _: Transport) -> bool {
+        true
+    }
+
+    fn resize(&mut self, from: usize, to: usize) -> bool {
+        let fits = to <= from || self.1 == Room::Tail;
+        self.0.resize(if fits { to } else { from }, 0xee);
+        fits
+    }
+
+    fn grow_at_front(&mut self, from: usize, to: usize) -> bool {
+        if self.1 == Room::Front {
+            self.0.splice(..0, vec![0xee; to - from]);
+            self.frame()
+                .move_to_front(to - from, from)
+                .expect("it fits");
+        }
+        self.1 == Room::Front
+    }
+
+    fn set_checksum(&mut self, offset: usize, datagram: Sum, pseudo_header: Sum) -> Option<()> {
+        *self.frame().at(offset).take()? = (datagram + pseudo_header).field();
+        Some(())
+    }
+}
+
+// The first byte chooses the room, and whether the rest is a frame or is to be put into a sound one.
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let Some((mode, rest)) = data.split_first().filter(|(_, rest)| rest.len() < 2000) else {
+        return;
+    };
+    let vlan = (mode & 4 != 0).then_some(7);
+    let query = match mode & 3 {
+        0 => rest.to_vec(),
+        1 => Envelope {
+            vlan,
+            ..Envelope::IPV6
+        }
+        .around(rest),
+        _ => Envelope {
+            vlan,
+            ..Envelope::IPV4
+        }
+        .around(rest),
+    };
+    let room = [Room::Tail, Room::Tail, Room::Front, Room::None][usize::from(mode >> 3 & 3)];
+
+    let (mut full, mut scratch) = (Packet(query.clone(), room), Scratch::zeroed());
+    // What an earlier packet left must not matter.
+    bytemuck::bytes_of_mut(&mut scratch).fill(mode >> 5 << 5);
+    let outcome = locate(full.frame())
+        .map(|transport| respond(&mut full, transport, &*ZONE, &ZONE.settings, &mut scratch));
+    assert_ne!(outcome, Some(Outcome::Fault));
+    if outcome.is_some_and(Outcome::is_answer) {
+        ZONE.check(&judge_reply(&query, &full.0).expect("a sound reply"));
+    } else {
+        assert_eq!(full.0, query, "a passed packet changed");
+    }
+
+    let mut quick = Packet(query.clone(), room);
+    match respond_quickly(&mut quick, &*ZONE, |served| served.outcome) {
+        Some(same) => assert_eq!((Some(same), quick.0), (outcome, full.0)),
+        None => assert_eq!(quick.0, query, "the shortcut changed a packet that it left"),
+    }
+});
