@@ -2,6 +2,7 @@
 
 mod audit;
 mod bpftool;
+mod docs;
 mod dump;
 mod explain;
 mod outcome;

@@ -1,0 +1,244 @@
+//! Runs the commands that the manual shows, in a cluster like the one that it speaks of.
+//!
+//! In a `console` block, the lines after a `$` must be among what the command prints, numbers aside.
+
+use std::env;
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use anyhow::{Context, Result, ensure};
+use dnsxdp_tests::{Agent, Client, Node, RecordType, eventually, tools};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::explain::cluster::{Cluster, Scene};
+use crate::outcome::Outcome;
+
+const PAGES: [&str; 4] = [
+    "README.md",
+    "docs/troubleshooting.md",
+    "docs/bpftool.md",
+    "docs/commands.md",
+];
+/// These build or install. The `cluster` suite and `cargo xtask` itself run them.
+const ELSEWHERE: [&str; 7] = [
+    "cargo ",
+    "helm ",
+    "skopeo ",
+    "ctr ",
+    "git clone",
+    "cd ",
+    "kubectl apply",
+];
+const WEB_0: &str = "web-0.nginx.default.svc.cluster.local";
+
+struct Example {
+    command: String,
+    output: Vec<String>,
+}
+
+fn examples(page: &str) -> Vec<Example> {
+    let mut found: Vec<Example> = Vec::new();
+    let mut language = None;
+    for line in page.replace("\\\n", " ").lines().map(str::trim) {
+        if let Some(name) = line.strip_prefix("```") {
+            language = language.is_none().then(|| name.to_owned());
+            continue;
+        }
+        let command = match language.as_deref() {
+            Some("sh") if !line.is_empty() && !line.starts_with('#') => line,
+            Some("console") if line.starts_with("$ ") => &line[2..],
+            Some("console") if !line.is_empty() && line != "..." => {
+                found
+                    .last_mut()
+                    .expect("output before any command")
+                    .output
+                    .push(line.to_owned());
+                continue;
+            }
+            _ => continue,
+        };
+        found.push(Example {
+            command: command.to_owned(),
+            output: Vec::new(),
+        });
+    }
+    found
+}
+
+/// Without what differs from run to run.
+fn shape(text: &str) -> String {
+    let text = text
+        .lines()
+        .map(|line| line.split("key hex").next().unwrap_or_default());
+    let words = text
+        .flat_map(str::split_whitespace)
+        .map(|word| word.replace(|character: char| character.is_ascii_digit(), ""));
+    words.collect::<Vec<_>>().join(" ")
+}
+
+struct Reader<'a> {
+    cluster: &'a Cluster,
+    client: Client,
+    /// Holds `dnsxdp`.
+    bin: TempDir,
+}
+
+impl Reader<'_> {
+    fn try_out(&self, example: &Example) -> Result<()> {
+        let line = example
+            .command
+            .trim_start_matches("sudo ")
+            .trim_start_matches("target/release/");
+        // The test stands in the agent's pod, or in a client's, already.
+        let line = line
+            .split_once(" -- ")
+            .filter(|_| line.starts_with("kubectl "))
+            .map_or(line, |(_, inner)| inner);
+        if let Some(flags) = line.strip_prefix("dnsxdp run") {
+            return start_elsewhere(flags);
+        }
+        let node = &self.cluster.node;
+        let pin_dir = node.pin_dir().display().to_string();
+        let is_endless = line.starts_with("dnsxdp top") && !line.contains("--duration");
+        let script = line
+            .replace("/sys/fs/bpf/dnsxdp", &pin_dir)
+            .replace("--duration 30s", "--duration 1s");
+        let script = if is_endless {
+            script.replacen("top", "top --duration 1s", 1)
+        } else {
+            script
+        };
+        let netns = if line.starts_with("dig ") {
+            &self.client.netns
+        } else {
+            &node.netns
+        };
+        let mut shell = netns.command("bash")?;
+        shell
+            .args(["-o", "pipefail", "-c", &script])
+            .current_dir(tools::repository());
+        shell.env(
+            "PATH",
+            env::join_paths(
+                [self.bin.path().to_owned()]
+                    .into_iter()
+                    .chain(tools::search_path()),
+            )?,
+        );
+        shell
+            .env("KUBECONFIG", self.cluster.plane.admin_kubeconfig())
+            .env("KUBECACHEDIR", self.bin.path());
+        shell
+            .env("DNSXDP_PIN_DIR", &pin_dir)
+            .env_remove("KUBERNETES_SERVICE_HOST");
+
+        let outcome = self.under_traffic(|| Outcome::of(&mut shell))?;
+        let fails = example
+            .output
+            .first()
+            .is_some_and(|line| line.ends_with("doesn't resolve"));
+        let outcome = outcome.exits(fails.into())?;
+        let printed = shape(
+            &format!("{}{}", outcome.stderr, outcome.stdout)
+                .replace(&pin_dir, "/sys/fs/bpf/dnsxdp"),
+        );
+        ensure!(
+            !printed.is_empty() || !outcome.stdout.is_empty(),
+            "nothing came of {outcome}"
+        );
+        for line in &example.output {
+            ensure!(
+                printed.contains(&shape(line)),
+                "expected {line:?} from {outcome}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The client looks a pod up, as glibc would.
+    fn under_traffic(&self, work: impl FnOnce() -> Result<Outcome> + Send) -> Result<Outcome> {
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(work);
+            while !worker.is_finished() {
+                self.client.dns().ask(WEB_0, RecordType::A)?;
+                self.client.dns().ask(WEB_0, RecordType::AAAA)?;
+                std::thread::sleep(std::time::Duration::from_millis(50));
+            }
+            worker.join().unwrap()
+        })
+    }
+}
+
+/// An agent of its own gets a node of its own.
+fn start_elsewhere(flags: &str) -> Result<()> {
+    let node = Node::new()?;
+    let _client = node.add_client()?;
+    let flags = flags
+        .split_whitespace()
+        .take_while(|word| !["#", "&"].contains(word))
+        .map(|word| {
+            let path = tools::repository().join(word);
+            if word.starts_with("examples") {
+                path
+            } else {
+                word.into()
+            }
+        });
+    Agent::on(&node)?.args(flags).start().map(drop)
+}
+
+#[test]
+fn the_commands_that_the_manual_shows_work_as_shown() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let client = cluster.node.add_client()?;
+    cluster.plane.add_client_pod(&client, "worker")?;
+    let default = Scene {
+        cluster: &cluster,
+        namespace: "default".to_owned(),
+    };
+    default.service("nginx", &json!({}))?;
+    default.stateful_set(&json!({"replicas": 2}))?;
+    default.start("web-0")?;
+    default.start("web-1")?;
+    let shop = cluster.scene("shop")?;
+    shop.service("nginx", &json!({}))?;
+    shop.stateful_set(&json!({"serviceName": "web"}))?;
+    shop.crash("web-0")?;
+    default.wait_for_dns("nginx", 2)?;
+    let agent = Agent::on(&cluster.node)?
+        .kubeconfig(cluster.plane.admin_kubeconfig())
+        .args(["--node-name=worker"])
+        .start()?;
+    eventually("the kernel answers the client", || {
+        client.dns().ask(WEB_0, RecordType::A)?;
+        ensure!(agent.metric("dnsxdp_queries_total{outcome=\"answered\"}")? > 0);
+        Ok(())
+    })?;
+
+    let reader = Reader {
+        cluster: &cluster,
+        client,
+        bin: TempDir::new()?,
+    };
+    symlink(tools::agent()?, reader.bin.path().join("dnsxdp"))?;
+    let mut failures = Vec::new();
+    for page in PAGES {
+        let text = fs::read_to_string(tools::repository().join(page)).context(page)?;
+        let mut shown = examples(&text);
+        shown.retain(|example| {
+            !ELSEWHERE
+                .iter()
+                .any(|start| example.command.starts_with(start))
+        });
+        assert!(!shown.is_empty(), "{page} shows no command");
+        let failed = shown
+            .iter()
+            .filter_map(|example| Some((example, reader.try_out(example).err()?)));
+        failures.extend(
+            failed.map(|(example, error)| format!("{page}: {}: {error:#}", example.command)),
+        );
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
+    Ok(())
+}
