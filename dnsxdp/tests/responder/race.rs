@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use anyhow::{Result, ensure};
-use dnsxdp::kernel::{Config, Kernel, Outcome, Programs, Records};
+use aya::maps::{HashMap, MapData};
+use dnsxdp::kernel::{Config, Inspector, Kernel, Outcome, Programs, Records};
 use dnsxdp::zone::{Level, Owner, Record};
-use dnsxdp_tests::{RecordType, seed, soak};
+use dnsxdp_ebpf::layout::{self, LargeRecord, Name};
+use dnsxdp_tests::{Bpffs, RecordType, seed, soak};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::{Pid, getpid};
 
@@ -27,15 +29,66 @@ pub fn stay_on(nth: usize) -> Result<()> {
 }
 
 /// Each address tells its name, its version and its place.
-fn version_of(name: u8, version: u8) -> Record {
+fn addresses(name: u8, version: u8) -> impl Iterator<Item = Ipv4Addr> {
     let count = COUNTS[usize::from(version) % COUNTS.len()];
-    let v4 = (0..count)
-        .map(|host| Ipv4Addr::new(10, name, version, host))
-        .collect();
-    Record::Addresses { v4, v6: Vec::new() }
+    (0..count).map(move |host| Ipv4Addr::new(10, name, version, host))
 }
 
-fn write(records: &mut Records, done: &AtomicBool) -> Result<u64> {
+fn version_of(name: u8, version: u8) -> Record {
+    Record::Addresses {
+        v4: addresses(name, version).collect(),
+        v6: Vec::new(),
+    }
+}
+
+/// Replaces records as the agent would, but from ready values and so many times faster. It takes two
+/// writes during one read to tear it.
+struct Hammer {
+    small: HashMap<MapData, u64, layout::Record>,
+    large: HashMap<MapData, u64, LargeRecord>,
+    values: Vec<(u64, layout::Record, LargeRecord)>,
+}
+
+impl Hammer {
+    fn new(maps: &Inspector) -> Result<Self> {
+        let value = |(version, name)| {
+            let stem = format!("pod-{name}.a.b.svc");
+            let text = Name {
+                full: &format!("{stem}.cluster.local"),
+                stem: &stem,
+            };
+            let addresses: Vec<_> = addresses(name, version)
+                .map(|address| address.octets())
+                .collect();
+            (
+                maps.key(&stem),
+                layout::Record::new(text, &addresses, &[]),
+                LargeRecord::new(text, &addresses, &[]),
+            )
+        };
+        let versions = (1..16).flat_map(|version| (0..NAMES).map(move |name| (version, name)));
+        Ok(Self {
+            small: maps.table("records")?,
+            large: maps.table("large_records")?,
+            values: versions.map(value).collect(),
+        })
+    }
+
+    fn strike(&mut self) -> u64 {
+        const ONLY_REPLACE: u64 = 2;
+        let mut writes = 0;
+        for (key, small, large) in &self.values {
+            let written = match small.shape.large {
+                0 => self.small.insert(key, small, ONLY_REPLACE),
+                _ => self.large.insert(key, large, ONLY_REPLACE),
+            };
+            writes += u64::from(written.is_ok());
+        }
+        writes
+    }
+}
+
+fn write(records: &mut Records, mut hammer: Hammer, done: &AtomicBool) -> Result<u64> {
     stay_on(1)?;
     let owner = |name| Ok(Owner::Addresses(format!("pod-{name}.a.b.svc").parse()?));
     let owners = (0..NAMES).map(owner).collect::<Result<Vec<_>>>()?;
@@ -59,7 +112,11 @@ fn write(records: &mut Records, done: &AtomicBool) -> Result<u64> {
             )?,
             _ => records.set(&owners[name], Some(&versions[name][random.usize(..256)]))?,
         }
-        writes += 1;
+        writes += 1 + if random.u8(..4) == 0 {
+            hammer.strike()
+        } else {
+            0
+        };
     }
     Ok(writes)
 }
@@ -112,13 +169,18 @@ fn soak_no_reply_mixes_two_records_or_denies_a_name_that_exists() -> Result<()> 
         mut records,
         counters,
         control: _lease,
+        pins,
         ..
     } = start(&config)?;
     records.set(&Owner::Service("a.b.svc".parse()?), Some(&Record::Service))?;
 
+    let bpffs = Bpffs::new()?;
+    pins.pin(&bpffs.path())?;
+    let hammer = Hammer::new(&Inspector::open(&bpffs.path())?)?;
+
     let done = AtomicBool::new(false);
     let (read, writes) = thread::scope(|scope| {
-        let writer = scope.spawn(|| write(&mut records, &done));
+        let writer = scope.spawn(|| write(&mut records, hammer, &done));
         let read = scope.spawn(|| read(&mut programs, queries)).join();
         done.store(true, Ordering::Relaxed);
         (read.unwrap(), writer.join().unwrap())
