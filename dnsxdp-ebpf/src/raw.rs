@@ -157,9 +157,9 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// Moves `len` bytes from `offset` to the start. They are from 8 to [`MAX_FRAME`].
+    /// Moves `len` bytes from `offset` to the start. They are from 8 to `MAX`.
     #[inline(always)]
-    pub fn move_to_front(&mut self, offset: usize, len: usize) -> Option<()> {
+    pub fn move_to_front<const MAX: usize>(&mut self, offset: usize, len: usize) -> Option<()> {
         let last = self.at(offset + len - 8).word()?;
         // Their bytes overlap, but no two references to them are ever alive together.
         let (start, end) = (self.at(offset).start, self.end);
@@ -169,7 +169,7 @@ impl<'a> Frame<'a> {
             bytes: PhantomData,
         };
         let mut to = self.at(0);
-        for index in 0..MAX_FRAME / 8 {
+        for index in 0..MAX / 8 {
             if opaque(index * 8 + 8) > len {
                 break;
             }

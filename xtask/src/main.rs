@@ -79,8 +79,14 @@ fn bench(args: &[String]) -> Result<()> {
         Need::Cluster,
         Need::Peers,
     ])?;
-    let agent = build::static_agent(Arch::HOST)?;
-    let built = build::artifacts(&["build", "--release", "--package=dnsxdp-bench"])?;
+    let agent = build::given_agent_or(|| build::static_agent(Arch::HOST))?;
+    // Only the clients' own loops are timed, so their dependencies need no second, optimized build.
+    let built = build::artifacts(&[
+        "build",
+        "--package=dnsxdp-bench",
+        "--config=profile.dev.package.dnsxdp-bench.opt-level=3",
+        "--config=profile.dev.package.dnsxdp-bench.debug-assertions=false",
+    ])?;
     let bench = build::executable(&built, "dnsxdp-bench")?;
     let mut command = shell::on_the_bed(&bench, &agent, &[])?;
     command.args(args).show()

@@ -65,13 +65,13 @@ impl Hook for Xdp {
 
     /// A veth's buffers end right after the packet, but have some 200 bytes free before it.
     #[inline(always)]
-    fn grow_at_front(&mut self, from: usize, to: usize) -> bool {
+    fn grow_at_front<const MAX: usize>(&mut self, from: usize, to: usize) -> bool {
         let by = from.wrapping_sub(to).cast_signed() as i32;
         // SAFETY: the context is valid, and no frame is borrowed.
         if by >= 0 || unsafe { bpf_xdp_adjust_head(self.0.ctx, by) } != 0 {
             return false;
         }
-        self.frame().move_to_front(to - from, from);
+        self.frame().move_to_front::<MAX>(to - from, from);
         true
     }
 

@@ -46,8 +46,9 @@ pub trait Hook {
     /// Moves the packet's end. On failure the packet is as it was.
     fn resize(&mut self, from: usize, to: usize) -> bool;
 
-    /// Lengthens the packet by moving its bytes into free room before it. On failure it is as it was.
-    fn grow_at_front(&mut self, _from: usize, _to: usize) -> bool {
+    /// Lengthens a packet of up to `MAX` bytes by moving it into the room before it. On failure it
+    /// is as it was.
+    fn grow_at_front<const MAX: usize>(&mut self, _from: usize, _to: usize) -> bool {
         false
     }
 

@@ -11,7 +11,7 @@ use super::sections::NAME_ERROR;
 use super::{DNS_HEADER, Hook, Scratch, Step, require};
 use crate::checksum::Sum;
 use crate::layout::Outcome::{self, NoRoom, TooLarge};
-use crate::raw::{Frame, Pair, Unaligned, forget, load, opaque};
+use crate::raw::{Frame, MAX_FRAME, Pair, Unaligned, forget, load, opaque};
 
 const HOP_LIMIT: u8 = 64;
 
@@ -30,7 +30,8 @@ pub(super) fn check_size(scratch: &Scratch) -> Step {
 pub(super) fn grow(hook: &mut impl Hook, scratch: &Scratch) -> Step {
     let len = scratch.udp + scratch.udp_len + scratch.body_len;
     require(
-        hook.resize(scratch.frame_len, len) || hook.grow_at_front(scratch.frame_len, len),
+        hook.resize(scratch.frame_len, len)
+            || hook.grow_at_front::<MAX_FRAME>(scratch.frame_len, len),
         NoRoom,
     )?;
     let reachable = hook.frame().size();

@@ -26,6 +26,7 @@ const DNS: usize = 42;
 const NAME: usize = 54;
 /// Two words that end with the domain, then the type and class.
 const ENDING: usize = 20;
+const MAX_QUERY_FRAME: usize = NAME + STEM_WORDS * 8 + ENDING;
 /// No reply from here is longer.
 const MIN_MTU: usize = 256;
 const MAX_LABELS: usize = 12;
@@ -249,7 +250,10 @@ fn send<const LEN: usize, const WORDS: usize, H: Hook>(
     record: [u64; WORDS],
     question_sum: Sum,
 ) -> Option<bool> {
-    check(hook.resize(len, len + LEN))?;
+    if !hook.resize(len, len + LEN) {
+        core::hint::cold_path();
+        check(hook.grow_at_front::<MAX_QUERY_FRAME>(len, len + LEN))?;
+    }
     let mut frame = hook.frame();
     let Some(end) = frame.at(len).take::<[u8; LEN]>() else {
         // The packet has several buffers, and it was the last that grew.

@@ -52,11 +52,11 @@ impl Hook for Packet {
         fits
     }
 
-    fn grow_at_front(&mut self, from: usize, to: usize) -> bool {
+    fn grow_at_front<const MAX: usize>(&mut self, from: usize, to: usize) -> bool {
         if self.1 == Room::Front {
             self.0.splice(..0, vec![0xee; to - from]);
             self.frame()
-                .move_to_front(to - from, from)
+                .move_to_front::<MAX>(to - from, from)
                 .expect("it fits");
         }
         self.1 == Room::Front
