@@ -32,7 +32,7 @@ impl Bed {
             agent,
             marker,
             client,
-            node,
+            _node: node,
         })
     }
 
