@@ -105,6 +105,11 @@ spec:
             - {name: DNSXDP_POD_HOOK, value: "tc"}
           ports:
             - {name: metrics, containerPort: 9853}
+          # The kernel verifies the programs on this pod's share of CPU, which is slow on a busy node.
+          startupProbe:
+            httpGet: {host: 127.0.0.1, path: /healthz, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 300
           readinessProbe:
             httpGet: {host: 127.0.0.1, path: /readyz, port: metrics}
             periodSeconds: 2
@@ -118,5 +123,5 @@ spec:
             limits:
               memory: 512Mi
             requests:
-              cpu: 10m
+              cpu: 50m
               memory: 32Mi

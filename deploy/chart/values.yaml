@@ -43,7 +43,7 @@ listen:
 privileged: true
 # The kernel's maps count toward the memory limit.
 resources:
-  requests: {cpu: 10m, memory: 32Mi}
+  requests: {cpu: 50m, memory: 32Mi}
   limits: {memory: 512Mi}
 priorityClassName: system-node-critical
 nodeSelector:

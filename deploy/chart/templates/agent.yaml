@@ -32,6 +32,11 @@ spec:
             {{- include "dnsxdp.env" . | nindent 12 }}
           ports:
             - {name: metrics, containerPort: {{ .Values.listen.port }}}
+          # The kernel verifies the programs on this pod's share of CPU, which is slow on a busy node.
+          startupProbe:
+            httpGet: {host: 127.0.0.1, path: /healthz, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 300
           readinessProbe:
             httpGet: {host: 127.0.0.1, path: /readyz, port: metrics}
             periodSeconds: 2

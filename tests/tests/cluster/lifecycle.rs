@@ -48,8 +48,8 @@ pub fn a_killed_agent_comes_back(cluster: &Cluster) -> Result<()> {
     cluster.kill_agent()?;
     cluster.wait_until("kubelet has restarted it", || {
         let status = &cluster.agent_pod()?["status"]["containerStatuses"][0];
-        let killed = status["lastState"]["terminated"]["exitCode"] == 137;
-        ensure!(killed && status["ready"] == true, "{status}");
+        let restarted = status["restartCount"] == 1;
+        ensure!(restarted && status["ready"] == true, "{status}");
         Ok(())
     })?;
     let (zero, one) = (cluster.pod("web-0")?, cluster.pod("web-1")?);
