@@ -8,12 +8,12 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use dnsxdp_tests::{
-    Agent, CommandExt, Hook, Marker, Process, RecordType, ResponseCode, Signal, eventually_within,
-    tools,
+    Agent, CommandExt, Marker, Process, RecordType, ResponseCode, Signal, eventually_within, tools,
 };
 
 use crate::faults::LEAST_PRIVILEGE;
 use crate::neighbours::gets_through;
+use crate::program::Program;
 use crate::scene::{NAME, Scene, answered, descriptors, wait_answered, wait_metric};
 
 const CLSACT: &str = r#"dnsxdp_hooks{kind="clsact"}"#;
@@ -142,33 +142,37 @@ fn every_hook_answers_at_every_level() -> Result<()> {
         (2, "example.com.svc.cluster.local", A, NXDomain, 0),
     ];
     let scene = Scene::new()?;
-    let (uplink, pod) = (scene.add_client()?, scene.add_client()?);
+    let clients = [
+        scene.add_client()?,
+        scene.add_client()?,
+        scene.add_client()?,
+    ];
+    // Starts are slow here. With XDP taken on one veth, a single agent uses all three hooks.
+    let pin = Program::xdp(Program::XDP_PASS)?.pin(&scene, "theirs")?;
+    (scene.netns).ip(&format!("link set veth2 xdpgeneric pinned {pin}"))?;
     for (level, name) in ["pod-a", "headless", "cluster"].into_iter().enumerate() {
-        for (hook, kind) in [(Hook::Tc, "clsact"), (Hook::GenericXdp, "xdp-generic")] {
-            let flags = format!("--answer={name} --interface=veth0");
-            let agent = scene.wrapped_agent(&LEAST_PRIVILEGE, &flags)?;
-            let mut agent = agent.hook(hook, &pod).start()?;
-            for kind in [kind, "xdp-native"] {
-                assert_eq!(
-                    agent.metric(&format!(r#"dnsxdp_hooks{{kind="{kind}"}}"#))?,
-                    1
-                );
-            }
-            for client in [&uplink, &pod] {
-                // With offload off, the client's kernel checks the replies' sums.
-                for (offload, resolver) in [(true, client.dns()), (false, client.dns6())] {
-                    client.set_offload(offload)?;
-                    for (from, question, kind, status, count) in questions {
-                        let reply = resolver.clone().edns(1232).ask(question, kind)?;
-                        let context = format!("{name}, {hook:?}, {}: {reply}", client.interface);
-                        assert_eq!(Marker::sent(&reply), level < from, "{context}");
-                        let found = (reply.metadata.response_code, reply.answers.len());
-                        assert!(level < from || found == (status, count), "{context}");
-                    }
+        let flags = format!("--answer={name} --interface=veth0 --pod-interfaces=* --pod-hook=xdp");
+        let mut agent = scene.wrapped_agent(&LEAST_PRIVILEGE, &flags)?.start()?;
+        for kind in ["xdp-native", "xdp-generic", "clsact"] {
+            assert_eq!(
+                agent.metric(&format!(r#"dnsxdp_hooks{{kind="{kind}"}}"#))?,
+                1
+            );
+        }
+        for client in &clients {
+            // With offload off, the client's kernel checks the replies' sums.
+            for (offload, resolver) in [(true, client.dns()), (false, client.dns6())] {
+                client.set_offload(offload)?;
+                for (from, question, kind, status, count) in questions {
+                    let reply = resolver.clone().edns(1232).ask(question, kind)?;
+                    let context = format!("{name} on {}: {reply}", client.interface);
+                    assert_eq!(Marker::sent(&reply), level < from, "{context}");
+                    let found = (reply.metadata.response_code, reply.answers.len());
+                    assert!(level < from || found == (status, count), "{context}");
                 }
             }
-            scene.stop_cleanly(&mut agent)?;
         }
+        scene.stop_cleanly(&mut agent)?;
     }
     assert!(!scene.netns.run("tc qdisc show")?.contains("clsact"));
     Ok(())
