@@ -34,6 +34,8 @@ struct Entry {
     good: Manifest,
     /// The version last read, whether good or broken.
     read: Option<Stamp>,
+    /// A version that couldn't be read, and has been reported.
+    unreadable: Option<Stamp>,
     /// A version that a writer has open, and since when.
     open: Option<(Stamp, Instant)>,
 }
@@ -142,7 +144,13 @@ impl Store {
                 Ok(content) if content.stamp != stamp => continue,
                 Ok(content) => parse::manifest(content.bytes, files::format(&path))
                     .map_err(|fault| anyhow!(fault.in_file(&path))),
-                Err(error) => Err(error),
+                // The cause may pass without a change to the file, so it is tried again.
+                Err(error) => {
+                    if entry.unreadable.replace(stamp) != Some(stamp) {
+                        pass.broken.push(error);
+                    }
+                    continue;
+                }
             };
             entry.read = Some(stamp);
             match parsed {
