@@ -123,7 +123,8 @@ impl ControlPlane {
         }
         self.apiserver = spawn_apiserver(&self.netns, &self.dir, &self.apiserver_flags)?;
         self.api = Api::new(&self.netns, SERVER, "admin");
-        self.wait_ready()
+        // It now competes with all its clients, which on a busy machine takes over the usual minute.
+        self.wait_ready().or_else(|_| self.wait_ready())
     }
 
     pub fn admin_kubeconfig(&self) -> PathBuf {

@@ -38,8 +38,8 @@ fn measure(what: &str, agents: [&Agent; 2], work: impl FnOnce() -> Result<()>) -
 #[test]
 fn soak_the_cost_of_lists_of_idling_and_of_a_large_job() -> Result<()> {
     let cluster = Cluster::start()?;
-    lists_are_paged_and_compressed(&cluster, if soak() { 1500 } else { 80 })?;
-    a_selector_keeps_a_jobs_changes_off_the_wire(&cluster, if soak() { 5000 } else { 30 })
+    a_selector_keeps_a_jobs_changes_off_the_wire(&cluster, if soak() { 5000 } else { 30 })?;
+    lists_are_paged_and_compressed(&cluster, if soak() { 1500 } else { 80 })
 }
 
 fn lists_are_paged_and_compressed(cluster: &Cluster, services: u32) -> Result<()> {
@@ -74,7 +74,7 @@ fn lists_are_paged_and_compressed(cluster: &Cluster, services: u32) -> Result<()
     let agent = agent.start()?;
     let (requests, bytes) = cost(&agent)?;
     println!(
-        "start with {services}00 endpoints: {requests} requests, {bytes} bytes for {plain} of JSON"
+        "start with {services}00 more endpoints: {requests} requests, {bytes} bytes for {plain} of JSON"
     );
     ensure!(bytes < plain / 3, "{bytes} bytes for {plain}");
     for number in 0..services {

@@ -351,10 +351,12 @@ fn is_told_to_slow_down(subject: &Subject, world: &World) -> Result<()> {
     kubectl.env("KUBECONFIG", subject.token.with_file_name("kubeconfig"));
     kubectl.args(["create", "--filename=-", "--raw", review]);
     kubectl.stdin(Stdio::piped()).stderr(Stdio::null());
-    let mut hog = kubectl.spawn()?;
+    let (mut hogs, mut next_try) = (Vec::new(), Instant::now());
     eventually("the lease has run out", || {
-        if hog.try_wait()?.is_some() {
-            hog = kubectl.spawn()?;
+        // A try may lose the seat to a watch, and can't tell.
+        if Instant::now() >= next_try {
+            hogs.push(kubectl.spawn()?);
+            next_try = Instant::now() + Duration::from_secs(4);
         }
         let seen = subject.witness.seen();
         ensure!(seen.passed > seen.answered, "{}", subject.agent.logs());
@@ -363,7 +365,11 @@ fn is_told_to_slow_down(subject: &Subject, world: &World) -> Result<()> {
     subject.agent.wait_for_log("asks us to slow down (429)")?;
     subject.catches_up(world, || {
         world.api.delete(&schema)?;
-        Ok(hog.wait().map(drop)?)
+        for mut hog in hogs {
+            hog.kill()?;
+            hog.wait()?;
+        }
+        Ok(())
     })
 }
 

@@ -171,6 +171,10 @@ fn soak_large_clusters_are_served_under_a_memory_cap() -> Result<()> {
         });
         ready??;
 
+        eventually("the lease runs", || {
+            ensure!(agent.metric("dnsxdp_lease_remaining_seconds")? > 10);
+            Ok(())
+        })?;
         let fitting = shape.names().min(MAX_RECORDS);
         reaches(&agent, "dnsxdp_records", fitting.into())?;
         reaches(

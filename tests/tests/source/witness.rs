@@ -1,13 +1,13 @@
-//! A client that asks without pause and checks every reply, whoever sends it.
+//! A client that asks all the time and checks every reply, whoever sends it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_tests::{RecordType, Resolver, dns};
+use dnsxdp_tests::{Message, RecordType, Resolver, dns};
 
 /// The agents' TTL, which tells their replies from those of CoreDNS.
 pub const KERNEL_TTL: u32 = 7;
@@ -105,11 +105,12 @@ impl Witness {
         let (seen, stopping) = (witness.seen.clone(), witness.stopping.clone());
         let (history, steady) = (history.clone(), steady.to_owned());
         witness.thread = Some(thread::spawn(move || {
+            let socket = resolver.socket()?;
             while !stopping.load(Ordering::Relaxed) {
                 for name in history.names() {
-                    ask(&resolver, &history, &name, name == steady, &seen)?;
+                    ask(&socket, &history, &name, name == steady, &seen)?;
                 }
-                thread::sleep(Duration::from_millis(20));
+                thread::sleep(Duration::from_millis(50));
             }
             Ok(())
         }));
@@ -139,14 +140,18 @@ impl Drop for Witness {
 }
 
 fn ask(
-    resolver: &Resolver,
+    socket: &UdpSocket,
     history: &History,
     name: &str,
     steady: bool,
     seen: &Mutex<Seen>,
 ) -> Result<()> {
+    let (query, mut bytes) = (dns::query(name, RecordType::A)?, [0; 512]);
     let asked = Instant::now();
-    let reply = resolver.ask(name, RecordType::A)?;
+    socket.send(&query.to_vec()?)?;
+    let length = socket.recv(&mut bytes).context("a query was lost")?;
+    let reply = Message::from_vec(&bytes[..length])?;
+    ensure!(reply.metadata.id == query.metadata.id, "{reply}");
     ensure!(!steady || reply.answers.len() == 1, "{reply}");
     let by_kernel = reply.answers.iter().any(|record| record.ttl == KERNEL_TTL);
     let mut seen = seen.lock().unwrap();
