@@ -27,6 +27,9 @@ pub struct Args {
     /// Leave out formatting, the type check and clippy, as any selection does
     #[arg(long)]
     no_lint: bool,
+    /// Test a debug build of the agent, which spares the static release build
+    #[arg(long)]
+    debug_agent: bool,
 }
 
 pub fn test(args: &Args) -> Result<()> {
@@ -36,7 +39,12 @@ pub fn test(args: &Args) -> Result<()> {
     if lint {
         lint::formatting()?;
     }
-    let (agent, built) = build(lint)?;
+    let (agent, built) = if args.debug_agent {
+        let built = build_suites(lint)?;
+        (build::executable(&built, "dnsxdp")?, built)
+    } else {
+        build(lint)?
+    };
     suites::run(built, &agent, &args.selection, Length::Short)?;
     if everything {
         say("Running the examples in the documentation comments");
@@ -60,11 +68,13 @@ fn prepare() -> Result<()> {
 /// Builds the agent and the suites side by side, as each has stretches that use only one core.
 fn build(lint: bool) -> Result<(PathBuf, Vec<Artifact>)> {
     let agent = || build::given_agent_or(|| build::static_agent(Arch::HOST));
-    both(agent, || {
-        if lint {
-            lint::types_and_lints()?;
-        }
-        say("Building the tests");
-        build::artifacts(&["test", "--workspace", "--no-run"])
-    })
+    both(agent, || build_suites(lint))
+}
+
+fn build_suites(lint: bool) -> Result<Vec<Artifact>> {
+    if lint {
+        lint::types_and_lints()?;
+    }
+    say("Building the tests");
+    build::artifacts(&["build", "--workspace", "--bins", "--tests"])
 }
