@@ -185,7 +185,7 @@ impl Pair {
         ours: &[u8],
         theirs: &[u8],
     ) -> Result<String> {
-        let (length, theirs) = (ours.len(), Message::from_vec(theirs)?);
+        let (length, theirs) = (ours.len(), oracle::decode_reference(theirs)?);
         // The marker changes only the flags, and is the only one to set RA.
         if ours[3] & 0x80 != 0 {
             ensure!(
@@ -203,7 +203,9 @@ impl Pair {
         let ours = Message::from_vec(ours)?;
         ensure!(
             oracle::same(&ours, &theirs),
-            "kernel:\n{ours}\nCoreDNS:\n{theirs}"
+            "kernel:\n{ours}{:?}\nCoreDNS:\n{theirs}{:?}",
+            ours.edns,
+            theirs.edns
         );
         Ok(match ours.metadata.response_code {
             ResponseCode::NXDomain => "NXDOMAIN".to_owned(),

@@ -3,6 +3,7 @@
 use dnsxdp_tests::RecordType::{A, AAAA, PTR, SRV};
 use dnsxdp_tests::objects::Kind;
 use dnsxdp_tests::{Message, ResponseCode};
+use hickory_proto::rr::rdata::opt::{EdnsCode, EdnsOption};
 use hickory_proto::rr::{Name, RData, Record};
 
 use super::question::{Question, reverse};
@@ -13,6 +14,20 @@ pub enum Level {
     PodA,
     Headless,
     Cluster,
+}
+
+/// Decodes a reply of CoreDNS. Its echo of EDNS padding points into a receive buffer that the next
+/// query may overwrite, so the zeros that were sent are put back.
+pub fn decode_reference(bytes: &[u8]) -> anyhow::Result<Message> {
+    let mut reply = Message::from_vec(bytes)?;
+    if let Some(edns) = &mut reply.edns {
+        for option in &mut edns.options_mut().options {
+            if let (EdnsCode::Padding, EdnsOption::Unknown(_, padding)) = option {
+                padding.fill(0);
+            }
+        }
+    }
+    Ok(reply)
 }
 
 /// Equal apart from order, compression and the SOA's serial. The question and the answers' owners
