@@ -211,6 +211,10 @@ impl Agent {
             (false, ..) => Readiness::Listing,
             (_, None, _) => Readiness::Learning,
             (.., None) => Readiness::Attaching,
+            // A start can take longer than the first proof lasts.
+            _ if self.lease_is_over() && *self.readiness.borrow() != Readiness::Ready => {
+                Readiness::Attaching
+            }
             _ => Readiness::Ready,
         };
         if self.readiness.send_replace(readiness) != readiness {
@@ -266,6 +270,11 @@ impl Agent {
         }
         self.expiry = end.filter(|_| !self.expired);
         Ok(())
+    }
+
+    fn lease_is_over(&self) -> bool {
+        let end = *self.metrics.lease_end.borrow();
+        end.is_some_and(|end| end <= Instant::now())
     }
 
     /// It walks the whole zone, so it may take a tenth of the time at most.

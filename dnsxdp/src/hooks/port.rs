@@ -77,8 +77,8 @@ impl Port {
             let (interface, pod) = (&self.device.name, pod.as_ref().map(tracing::field::display));
             match (&verdict, &self.verdict) {
                 (Err(Refusal::UnknownPod), _) | (Ok(()), Err(Refusal::UnknownPod)) => {}
-                (Err(refusal), _) => info!(?interface, pod, "not answering: {refusal}"),
-                (Ok(()), _) => info!(?interface, pod, "answering again"),
+                (Err(refusal), _) => info!(interface, pod, "not answering: {refusal}"),
+                (Ok(()), _) => info!(interface, pod, "answering again"),
             }
         }
         (self.pod, self.verdict) = (pod, verdict);
@@ -133,7 +133,11 @@ impl Port {
             if let Ok((hook, None)) = &outcome
                 && self.role == InterfaceRole::Uplink
             {
-                info!(interface = ?self.device.name, hook = hook.kind().as_str(), "attached");
+                info!(
+                    interface = self.device.name,
+                    hook = hook.kind().as_str(),
+                    "attached"
+                );
             }
             let loss = "its queries all pass";
             self.main.fill(outcome, &self.device, attacher, loss);
@@ -180,7 +184,10 @@ impl Port {
         } else if !self.backing.is_lost(&self.device, attacher)? {
             return Ok(false);
         }
-        warn!(interface = ?self.device.name, "its hook was removed; restoring it");
+        warn!(
+            interface = self.device.name,
+            "its hook was removed; restoring it"
+        );
         self.backing.empty(&self.device, attacher);
         Ok(true)
     }

@@ -67,7 +67,7 @@ impl Ports {
                 && port.role == InterfaceRole::Uplink
                 && let Some(hook) = self.attacher.adopt(index)?
             {
-                tracing::info!(interface = ?port.device.name, "took over the kept XDP link");
+                tracing::info!(interface = port.device.name, "took over the kept XDP link");
                 port.adopt(hook);
             } else {
                 self.attacher.kept.remove(index)?;
@@ -128,7 +128,7 @@ impl Ports {
             // It fails for a namespace that is ending, or is no pod's. No Pod then matches.
             addresses = (device.far_addresses(&mut self.attacher.netlink))
                 .inspect_err(
-                    |error| tracing::debug!(interface = ?device.name, %error, "no addresses"),
+                    |error| tracing::debug!(interface = device.name, %error, "no addresses"),
                 )
                 .unwrap_or_default();
         }
@@ -245,7 +245,10 @@ impl Drop for Ports {
         // Silence first: detaching takes a while, and a kept link stays on with nobody to follow policy.
         for port in self.by_index.values_mut() {
             if let Err(error) = port.close(&mut self.interfaces) {
-                tracing::warn!(interface = ?port.device.name, "can't silence its hook: {error:#}");
+                tracing::warn!(
+                    interface = port.device.name,
+                    "can't silence its hook: {error:#}"
+                );
             }
         }
         for port in self.by_index.values_mut() {

@@ -76,7 +76,7 @@ impl Scope {
         for uplink in &mut self.uplinks {
             if uplink.index.take_if(|it| *it == index).is_some() {
                 let interface = &uplink.name;
-                tracing::warn!(?interface, "the uplink is gone; waiting for it to return");
+                tracing::warn!(interface, "the uplink is gone; waiting for it to return");
             }
         }
     }

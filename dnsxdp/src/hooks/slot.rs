@@ -50,9 +50,9 @@ impl Slot {
             Ok((hook, note)) => {
                 let kind = hook.kind().as_str();
                 if let Some(note) = &note {
-                    warn!(?interface, hook = kind, "attached, but {note}");
+                    warn!(interface, hook = kind, "attached, but {note}");
                 } else {
-                    debug!(?interface, hook = kind, "hook in place");
+                    debug!(interface, hook = kind, "hook in place");
                 }
                 (self.hook, self.note, self.error) = (Some(hook), note, None);
                 self.pause = PAUSE;
@@ -62,7 +62,7 @@ impl Slot {
             Err(error) => {
                 let error = Some(format!("{error:#}"));
                 if error != self.error {
-                    warn!(?interface, error, "can't attach; {loss}");
+                    warn!(interface, error, "can't attach; {loss}");
                 }
                 self.error = error;
                 self.pause = (self.pause * 2).min(LONGEST_PAUSE);
@@ -82,7 +82,7 @@ impl Slot {
         if let Some(hook) = self.hook.take()
             && let Err(error) = attacher.detach(device.index, hook)
         {
-            warn!(interface = ?device.name, %error, "can't detach");
+            warn!(interface = device.name, %error, "can't detach");
         }
     }
 }

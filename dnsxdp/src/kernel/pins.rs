@@ -77,7 +77,7 @@ impl PinDir {
                 return Ok(dir);
             }
             if !std::mem::replace(&mut told, true) {
-                tracing::info!(?path, "another agent holds the lock; waiting for it to end");
+                tracing::info!(path = %path.display(), "another agent holds the lock; waiting for it to end");
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
@@ -122,7 +122,7 @@ impl PinDir {
             let path = self.path.join(name);
             match fs::remove_file(&path) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
-                    tracing::warn!(?path, %error, "could not remove a pin");
+                    tracing::warn!(path = %path.display(), %error, "could not remove a pin");
                 }
                 _ => {}
             }
