@@ -27,9 +27,9 @@ pub struct Args {
     /// Leave out formatting, the type check and clippy, as any selection does
     #[arg(long)]
     no_lint: bool,
-    /// Test a debug build of the agent, which spares the static release build
+    /// Test the static, optimized agent that is shipped, which takes minutes more to build
     #[arg(long)]
-    debug_agent: bool,
+    release: bool,
 }
 
 pub fn test(args: &Args) -> Result<()> {
@@ -39,11 +39,12 @@ pub fn test(args: &Args) -> Result<()> {
     if lint {
         lint::formatting()?;
     }
-    let (agent, built) = if args.debug_agent {
-        let built = build_suites(lint)?;
-        (build::executable(&built, "dnsxdp")?, built)
-    } else {
+    let (agent, built) = if args.release {
         build(lint)?
+    } else {
+        let built = build_suites(lint)?;
+        let agent = build::given_agent_or(|| build::executable(&built, "dnsxdp"))?;
+        (agent, built)
     };
     suites::run(built, &agent, &args.selection, Length::Short)?;
     if everything {
