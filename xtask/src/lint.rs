@@ -49,6 +49,8 @@ fn kernel_programs() -> Result<()> {
     clippy.env("CARGO_ENCODED_RUSTFLAGS", flags);
     clippy.args(["clippy", "--package=dnsxdp-ebpf", "--features=programs"]);
     clippy.args(["--bins", "--profile=ebpf", "--target=bpfel-unknown-none"]);
+    // Where the build scripts have built the same macros.
+    clippy.arg("--target-dir=target/bpf");
     clippy.arg("-Zbuild-std=core").args(DENY_WARNINGS).show()
 }
 
