@@ -145,12 +145,13 @@ fn a_name_in_a_full_map_still_follows_its_changes_and_none_is_wrongly_denied() -
 #[test]
 fn soak_large_clusters_are_served_under_a_memory_cap() -> Result<()> {
     const MAX_RECORDS: u32 = 500_000;
-    let (scale, cap_mib) = if soak() { (10, 1024_u64) } else { (1, 128) };
-    for (services, pods) in [
-        (1500 * scale, 100),
-        (1, 10_000 * scale),
-        (10_000 * scale, 1),
-    ] {
+    // Services, pods in each, and the cap in MiB. A debug agent reads 150,000 endpoints for minutes.
+    let mut sizes = vec![(150, 100, 128_u64), (1, 10_000, 128), (10_000, 1, 128)];
+    if soak() {
+        sizes.extend([(1500, 100, 128), (15_000, 100, 1024)]);
+        sizes.extend([(1, 100_000, 1024), (100_000, 1, 1024)]);
+    }
+    for (services, pods, cap_mib) in sizes {
         let (rig, folder, shape) = (Rig::new()?, TempDir::new()?, Shape { services, pods });
         let path = folder.path().join("all.yaml");
         shape.write(&path)?;
