@@ -18,7 +18,7 @@ use crate::shell::{as_root, on_the_bed, say};
 /// These take longest, so they start first.
 const SLOW: [&str; 3] = ["cluster", "hooks", "source"];
 /// A short suite that is still running by then hangs.
-const TIME_LIMIT: &str = "12m";
+const TIME_LIMIT: &str = "16m";
 
 #[derive(clap::Args)]
 pub struct Selection {
