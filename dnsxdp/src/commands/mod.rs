@@ -11,3 +11,6 @@ mod queries;
 pub mod run;
 pub mod status;
 pub mod top;
+
+/// Where the agent pins its maps, and so where the other commands look for them.
+const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/dnsxdp";

@@ -17,7 +17,7 @@ pub struct Args {
         long,
         env = "DNSXDP_PIN_DIR",
         value_name = "DIR",
-        default_value = "/sys/fs/bpf/dnsxdp"
+        default_value = super::DEFAULT_PIN_DIR
     )]
     pub pin_dir: PathBuf,
 

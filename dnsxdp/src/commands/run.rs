@@ -75,7 +75,7 @@ pub struct Args {
         value_name = "DIR",
         help_heading = "Agent"
     )]
-    #[arg(default_value = "/sys/fs/bpf/dnsxdp")]
+    #[arg(default_value = super::DEFAULT_PIN_DIR)]
     pin_dir: PathBuf,
 
     /// Serve /healthz, /readyz and /metrics here, such as 127.0.0.1:9853

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{HashMap, MapData};
@@ -75,10 +75,6 @@ impl Control {
         self.settings.set(setting!(serial), serial.as_secs());
         self.settings.set(setting!(lease), lease);
         Ok(())
-    }
-
-    pub fn lease_remaining(&self) -> Duration {
-        self.tick.lease_remaining(&self.settings)
     }
 
     fn read_clock(&self) -> Result<u64> {
