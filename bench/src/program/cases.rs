@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use dnsxdp::kernel::{Outcome, Records};
-use dnsxdp::zone::{Level, Owner, Record, SrvTarget, Stem};
+use dnsxdp::zone::{Level, Record, RecordKey, SrvTarget, Stem};
 use dnsxdp_tests::RecordType;
 use dnsxdp_tests::frames::{Envelope, raw_query, with_edns};
 
@@ -56,7 +56,7 @@ fn addresses(first: u32, count: u32) -> Vec<Ipv4Addr> {
 pub fn fill(records: &mut Records, load: Load) -> Result<()> {
     let mut set = |stem: String, v4| {
         let record = Record::Addresses { v4, v6: Vec::new() };
-        records.set(&Owner::Addresses(stem.parse()?), Some(&record))
+        records.set(&RecordKey::Addresses(stem.parse()?), Some(&record))
     };
     (0..load.names).try_for_each(|number| set(pod(number), addresses(number, 1)))?;
     if load.level == Level::PodA {
@@ -83,7 +83,7 @@ pub fn fill(records: &mut Records, load: Load) -> Result<()> {
                 .zip(addresses(number * 100, 3).into_iter().map(Into::into))
                 .collect(),
         };
-        records.set(&Owner::Srv(port(number).parse()?), Some(&record))?;
+        records.set(&RecordKey::Srv(port(number).parse()?), Some(&record))?;
         for stem in [
             pod(number * 100),
             long(number),
@@ -91,7 +91,7 @@ pub fn fill(records: &mut Records, load: Load) -> Result<()> {
             shared(number, 28),
         ] {
             records.set(
-                &Owner::Service(stem.parse::<Stem>()?.last_labels(3)),
+                &RecordKey::Service(stem.parse::<Stem>()?.last_labels(3)),
                 Some(&Record::Service),
             )?;
         }

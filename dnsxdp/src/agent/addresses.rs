@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use crate::k8s::objects::ClusterDns;
 use crate::kernel::Roles;
-use crate::objects::ClusterDns;
 
 /// The addresses given, or else the DNS Service's.
 pub(super) fn dns_addresses(given: &[IpAddr], dns: &ClusterDns) -> BTreeMap<IpAddr, Roles> {

@@ -19,11 +19,11 @@ use tokio::time::sleep_until;
 use tracing::{info, warn};
 
 use crate::hooks::{self, Hooks, Input};
-use crate::kernel::{Control, Notice, QueryCounters, Records, Usage};
-use crate::objects::{Change, ClusterDns};
-use crate::source::Event;
-use crate::upstream::{self, Findings, Standing};
-use crate::zone::{self, Level, Owner, Rules, Zone};
+use crate::k8s::Event;
+use crate::k8s::objects::{Change, ClusterDns};
+use crate::kernel::{Control, QueryCounters, Records, StatusMap, Usage};
+use crate::upstream::{self, AuditState, Findings};
+use crate::zone::{self, Level, RecordKey, Rules, Zone};
 use lease::Lease;
 use metrics::Metrics;
 pub use report::{Readiness, Report};
@@ -42,7 +42,7 @@ pub struct Maps {
     pub control: Control,
     pub records: Records,
     pub counters: QueryCounters,
-    pub notice: Notice,
+    pub status_map: StatusMap,
 }
 
 pub struct Agent {
@@ -50,7 +50,7 @@ pub struct Agent {
     control: Control,
     hooks: Hooks,
     records: Records,
-    notice: Notice,
+    status_map: StatusMap,
     options: Options,
     metrics: Metrics,
     lease: Lease,
@@ -90,7 +90,7 @@ impl Agent {
             hooked: hooks.status(),
             hooks,
             records: maps.records,
-            notice: maps.notice,
+            status_map: maps.status_map,
             options,
             metrics: Metrics::register(registry, maps.counters, &lease),
             lease,
@@ -164,7 +164,7 @@ impl Agent {
         Ok(())
     }
 
-    fn write(&mut self, touched: &[Owner]) -> Result<()> {
+    fn write(&mut self, touched: &[RecordKey]) -> Result<()> {
         let zone = self.zone.borrow();
         let mut owners = touched.iter();
         owners.try_for_each(|owner| self.records.set(owner, zone.lookup(owner).as_ref()))
@@ -188,17 +188,17 @@ impl Agent {
     /// Brings the kernel in line with the latest findings and the latest proof of life.
     fn reconsider(&mut self) -> Result<()> {
         let findings = self.findings.borrow().clone();
-        let stood_down = matches!(findings.answers, Standing::StoodDown(_));
+        let stood_down = matches!(findings.answers, AuditState::StoodDown(_));
         if stood_down {
             self.lease.set(&self.control, None)?;
         }
-        if findings.denials != Standing::Agreed {
+        if findings.denials != AuditState::Agreed {
             self.records.allow_denials(false);
         }
         self.sync(&findings)?;
         let may_deny = self.zone.borrow().rules().is_some_and(Rules::allow_denials);
         self.records
-            .allow_denials(may_deny && findings.denials == Standing::Agreed);
+            .allow_denials(may_deny && findings.denials == AuditState::Agreed);
 
         let proof = self.hooked.borrow().applied;
         let serving = self.synced_ttl.is_some() && !stood_down;
@@ -271,7 +271,7 @@ impl Agent {
         let usage = self.records.usage();
         let before = std::mem::replace(&mut self.usage, usage);
         self.metrics.set_usage(usage);
-        self.notice.post_usage(usage);
+        self.status_map.post_usage(usage);
         let Usage {
             capacity, left_out, ..
         } = usage;
@@ -305,7 +305,7 @@ impl Agent {
             interfaces: self.hooked.borrow().interfaces.clone(),
         };
         let json = serde_json::to_vec(&report).map_err(Into::into);
-        if let Err(error) = json.and_then(|json| self.notice.post(&json)) {
+        if let Err(error) = json.and_then(|json| self.status_map.post(&json)) {
             tracing::debug!("`dnsxdp status` will be out of date: {error:#}");
         }
     }

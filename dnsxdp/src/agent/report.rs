@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::hooks::Hooked;
 use crate::kernel::Usage;
-use crate::upstream::Standing;
+use crate::upstream::AuditState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Readiness {
@@ -39,13 +39,13 @@ pub struct Report {
     pub pod_names: Option<bool>,
     pub dns_addresses: Vec<IpAddr>,
     pub dry_run: bool,
-    /// It changes so often that the notice holds it apart.
+    /// It changes so often that the status map holds it apart.
     #[serde(skip)]
     pub usage: Usage,
     /// There is no audit with `--manifests`.
     pub audited: bool,
-    pub answers: Standing,
-    pub denials: Standing,
+    pub answers: AuditState,
+    pub denials: AuditState,
     /// Whether the kernel answers NXDOMAIN now.
     pub denies: bool,
     pub interfaces: Vec<Hooked>,

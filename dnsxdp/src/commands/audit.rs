@@ -13,8 +13,8 @@ use tokio::time::sleep;
 use super::output::{self, BAD, Escaped, FINDING, GOOD, TROUBLE, WARN};
 use super::pinned;
 use super::progress::Bar;
+use crate::k8s::objects::ClusterDns;
 use crate::kernel::{Contents, Inspector, RecordSet};
-use crate::objects::ClusterDns;
 use crate::upstream::{self, Check, Client, Expected, Verdict};
 use crate::zone::{Domain, Level};
 

@@ -27,8 +27,8 @@ pub struct Args {
 }
 
 pub fn report(inspector: &Inspector) -> Result<Report> {
-    let notice = inspector.notice()?;
-    let message = notice.read()?;
+    let status_map = inspector.status_map()?;
+    let message = status_map.read()?;
     ensure!(
         !message.is_empty(),
         "the agent is only just starting: try again"
@@ -36,7 +36,7 @@ pub fn report(inspector: &Inspector) -> Result<Report> {
     let report = serde_json::from_slice(&message)
         .context("the agent is of another version: use its own dnsxdp binary")?;
     Ok(Report {
-        usage: notice.usage(),
+        usage: status_map.usage(),
         ..report
     })
 }

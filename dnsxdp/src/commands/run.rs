@@ -12,7 +12,7 @@ use super::stop::Stop;
 use crate::agent::{self, Agent, http, logging};
 use crate::kernel::{self, Kernel, Loader, PinDir};
 use crate::zone::Level;
-use crate::{hooks, source, upstream, zone};
+use crate::{hooks, k8s, upstream, zone};
 
 const PRIVATE_NETWORKS: &str = "10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,100.64.0.0/10,fc00::/7";
 
@@ -23,7 +23,7 @@ const PRIVATE_NETWORKS: &str = "10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,100.64.0
   dnsxdp run --manifests examples --interface veth0 --dns-address 10.96.0.10")]
 pub struct Args {
     #[command(flatten, next_help_heading = "Source of records")]
-    source: source::Args,
+    source: k8s::Args,
 
     #[command(flatten)]
     hooks: hooks::Args,
@@ -120,7 +120,7 @@ async fn serve(args: &Args) -> Result<()> {
     let pins = PinDir::lock(&args.pin_dir).await?;
     let listener = http::bind(args.listen).await?;
     let mut registry = Registry::with_prefix("dnsxdp");
-    let events = source::start(&args.source, &mut registry).await?;
+    let events = k8s::start(&args.source, &mut registry).await?;
 
     let config = kernel::Config {
         level: args.zone.answer,
@@ -132,7 +132,7 @@ async fn serve(args: &Args) -> Result<()> {
     };
     // Meanwhile the source lists.
     let kernel = tokio::task::spawn_blocking(move || loader.load(&config)).await??;
-    let notice = kernel.pins.pin(pins.path())?;
+    let status_map = kernel.pins.pin(pins.path())?;
     let from_api = args.source.manifests.is_none();
     let Kernel {
         programs,
@@ -161,7 +161,7 @@ async fn serve(args: &Args) -> Result<()> {
         control: kernel.control,
         records: kernel.records,
         counters: kernel.counters,
-        notice,
+        status_map,
     };
     let agent = Agent::new(options, maps, hooks, &mut registry);
     logging::relay(kernel.log)?;

@@ -14,7 +14,7 @@ use super::queries::Queries;
 use crate::agent::{Readiness, Report};
 use crate::hooks::{HookKind, Hooked, InterfaceRole};
 use crate::kernel::Inspector;
-use crate::upstream::Standing;
+use crate::upstream::AuditState;
 
 /// Show whether the kernel answers on this node, on which interfaces, and how much
 #[derive(Debug, clap::Args)]
@@ -66,12 +66,12 @@ struct Finding {
     why: Option<String>,
 }
 
-impl From<Standing> for Finding {
-    fn from(standing: Standing) -> Self {
+impl From<AuditState> for Finding {
+    fn from(standing: AuditState) -> Self {
         let (state, why) = match standing {
-            Standing::Unaudited => ("unaudited", None),
-            Standing::Agreed => ("agreed", None),
-            Standing::StoodDown(why) => ("stood-down", Some(why)),
+            AuditState::Unaudited => ("unaudited", None),
+            AuditState::Agreed => ("agreed", None),
+            AuditState::StoodDown(why) => ("stood-down", Some(why)),
         };
         Self { state, why }
     }
@@ -131,7 +131,7 @@ fn obstacle(report: &Report, agent_runs: bool, lease: Duration) -> Option<String
             "the agent is {}; its log may say why",
             report.readiness.as_str()
         ));
-    } else if let Standing::StoodDown(why) = &report.answers {
+    } else if let AuditState::StoodDown(why) = &report.answers {
         return Some(format!(
             "it stood down, as the cluster's DNS gives other answers: {why}"
         ));

@@ -8,7 +8,7 @@ use super::Inquiry;
 use super::member::Member;
 use super::report::{Cause, Code, Effect, Object};
 use super::world::{Kind, Query};
-use crate::objects::{self, Change, ClusterDns, Key, PolicyChange};
+use crate::k8s::objects::{self, Change, ClusterDns, Key, PolicyChange};
 use crate::policy::{ENABLED_LABEL, LabelOn, Policy, Refusal};
 use crate::zone::Domain;
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::report::Object;
 use super::world::{Heard, Kind, Query, Type, World};
-use crate::objects::{self, EndpointSlice, Key};
+use crate::k8s::objects::{self, EndpointSlice, Key};
 
 /// A Service, with the fields that the agent has no use for.
 #[derive(Clone)]

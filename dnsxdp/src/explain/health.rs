@@ -139,7 +139,7 @@ impl Inquiry<'_> {
         }
         if spec.pod_management_policy.as_deref() != Some("Parallel") {
             let labels = spec.selector.match_labels.into_iter().flatten();
-            let selector = labels.collect::<crate::objects::Labels>().to_string();
+            let selector = labels.collect::<crate::k8s::objects::Labels>().to_string();
             let pods = self
                 .facts
                 .list::<Pod>(&Query::within(Kind::Pod, &key.namespace).selecting(selector));

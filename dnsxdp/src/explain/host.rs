@@ -13,7 +13,7 @@ use super::name::{ServiceName, nearest, numbered, undashed};
 use super::naming::unselected;
 use super::report::{Cause, Code, Object, some_of};
 use super::world::{Kind, Query};
-use crate::objects::{Host, Key};
+use crate::k8s::objects::{Host, Key};
 use crate::zone::dashed;
 
 /// Of many pods with the same faults, this many are enough to show them.

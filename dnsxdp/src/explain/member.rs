@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::report::{Cause, Object};
-use crate::objects::{Key, Labels};
+use crate::k8s::objects::{Key, Labels};
 use crate::zone::{MAX_LABEL, dashed};
 
 const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";

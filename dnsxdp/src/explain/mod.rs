@@ -31,7 +31,7 @@ pub use name::{PodName, Subject};
 pub use report::{Answer, Cause, Code, Effect, Miss, Report, Server, Unchecked, Verdict};
 pub use world::{Heard, Kind, Query, Type, World};
 
-use crate::objects::Key;
+use crate::k8s::objects::Key;
 use crate::policy::Clients;
 use crate::zone::{Domain, Level, Rules};
 

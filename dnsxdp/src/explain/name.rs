@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Result, anyhow};
 use hickory_proto::rr::Name;
 
-use crate::objects::Key;
+use crate::k8s::objects::Key;
 use crate::zone::{Domain, reverse_name};
 
 #[derive(Clone, Debug)]

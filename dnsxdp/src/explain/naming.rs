@@ -8,7 +8,7 @@ use super::member::{Member, Workload, given};
 use super::name::ServiceName;
 use super::report::{Cause, Code};
 use super::world::Kind;
-use crate::objects::Key;
+use crate::k8s::objects::Key;
 use crate::zone::dashed;
 
 impl Inquiry<'_> {

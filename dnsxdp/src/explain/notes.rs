@@ -6,7 +6,7 @@ use super::member::Member;
 use super::name::{Part, ServiceName};
 use super::report::{Cause, Code, Effect};
 use super::world::Kind;
-use crate::objects::{Host, Key, ServiceKind};
+use crate::k8s::objects::{Host, Key, ServiceKind};
 
 impl Inquiry<'_> {
     /// `shows_hosts` says that the records name the pods, as SRV records do.

@@ -7,7 +7,7 @@ use super::facts::Service;
 use super::records::{Resolution, zone};
 use super::report::{Answer, Cause, Code, Effect, Server};
 use super::world::{Kind, Query, Type};
-use crate::objects;
+use crate::k8s::objects;
 use crate::zone::{Domain, Level, MAX_V4, MAX_V6, Record, Stem};
 
 /// The largest reply to a client without EDNS, such as glibc and musl, and to any client.

@@ -6,7 +6,7 @@ use super::name::{ServiceName, nearest};
 use super::report::{Cause, Code, Effect, Object};
 use super::world::{Kind, Query};
 use super::{Findings, Inquiry};
-use crate::objects::{self, Key, ServiceKind};
+use crate::k8s::objects::{self, Key, ServiceKind};
 
 impl Inquiry<'_> {
     pub(super) fn of_pod(&self, key: &Key) -> Findings {

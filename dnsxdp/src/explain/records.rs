@@ -10,8 +10,8 @@ use super::passing::{passed, too_large};
 use super::report::{Answer, Cause, Code, Object};
 use super::service::not_headless;
 use super::world::{Kind, Query, Type};
-use crate::objects::{self, Change, EndpointSlice, ServiceKind};
-use crate::zone::{Domain, Level, Owner, Record, Rules, Stem, Zone};
+use crate::k8s::objects::{self, Change, EndpointSlice, ServiceKind};
+use crate::zone::{Domain, Level, Record, RecordKey, Rules, Stem, Zone};
 
 /// An answer, and why the kernel doesn't give it.
 pub type Resolution = (Answer, Option<Cause>);
@@ -32,9 +32,9 @@ impl Inquiry<'_> {
         let whole = name.whole(&self.settings.domain);
         let stem: Stem = name.stem().parse().ok()?;
         let owner = if r#type == Type::Srv {
-            Owner::Srv(stem)
+            RecordKey::Srv(stem)
         } else {
-            Owner::Addresses(stem)
+            RecordKey::Addresses(stem)
         };
         let never = |problem: &str| Cause::new(Code::NeverAnswered, problem, "none is needed");
         match (&service.slim.kind, &name.part) {
@@ -88,7 +88,7 @@ impl Inquiry<'_> {
         name: &ServiceName,
         service: &Service,
         r#type: Type,
-        owner: &Owner,
+        owner: &RecordKey,
     ) -> Option<Resolution> {
         let mut slices = self.facts.slices(&name.service)?;
         let doubtful = slices.iter().find(|slice| slice.doubtful).map(|slice| {
@@ -149,7 +149,9 @@ impl Inquiry<'_> {
     pub(super) fn resolve_reverse(&self, whole: &str, address: IpAddr) -> Option<Resolution> {
         let services = self.facts.list(&Query::all(Kind::Service))?;
         let slices = self.facts.list(&Query::all(Kind::EndpointSlice))?;
-        let record = self.widest(services, slices).lookup(&Owner::Ptr(address))?;
+        let record = self
+            .widest(services, slices)
+            .lookup(&RecordKey::Ptr(address))?;
         let partial = self.settings.is_partial().then(|| {
             let problem = "an agent that watches only some Services gives no PTR records";
             Cause::new(

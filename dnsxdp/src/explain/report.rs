@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::world::{Heard, Type};
-use crate::objects::Key;
+use crate::k8s::objects::Key;
 
 #[derive(Debug, Serialize)]
 pub struct Report {

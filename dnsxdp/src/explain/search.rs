@@ -9,7 +9,7 @@ use super::records::Resolution;
 use super::report::{Answer, Cause, Code, Effect, Miss, some_of};
 use super::world::{Heard, Type};
 use super::{Findings, Inquiry};
-use crate::objects::ServiceKind;
+use crate::k8s::objects::ServiceKind;
 
 impl Inquiry<'_> {
     /// `candidates` are the whole names that a resolver makes of `asked`.

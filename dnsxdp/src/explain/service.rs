@@ -10,7 +10,7 @@ use super::name::{Part, ServiceName, nearest};
 use super::naming::unselected;
 use super::report::{Cause, Code, Object, some_of};
 use super::world::{Kind, Query};
-use crate::objects::{Key, ServiceKind};
+use crate::k8s::objects::{Key, ServiceKind};
 
 impl Inquiry<'_> {
     /// Every reason why `name` has no records.

@@ -5,7 +5,7 @@ use super::facts::Found;
 use super::name::{Part, ServiceName};
 use super::report::{Cause, Code};
 use super::world::{Kind, Query};
-use crate::objects::Key;
+use crate::k8s::objects::Key;
 
 impl Inquiry<'_> {
     /// The name that was meant, if any, and the faults in how it was spelt.

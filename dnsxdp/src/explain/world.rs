@@ -6,8 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::objects::{Key, Labels};
-use crate::source::Selector;
+use crate::k8s::Selector;
+use crate::k8s::objects::{Key, Labels};
 
 /// A cluster, or a stand-in for one. An error is a reason that reads well after a colon.
 pub trait World {

@@ -35,8 +35,8 @@ use status::Metrics;
 pub use status::{HookKind, Hooked, InterfaceRole, Status};
 use worker::Worker;
 
+use crate::k8s::objects::{ClusterDns, PolicyChange};
 use crate::kernel::{Interfaces, Programs};
-use crate::objects::{ClusterDns, PolicyChange};
 use crate::policy::{Clients, Policy};
 
 #[derive(Clone, Debug, clap::Args)]

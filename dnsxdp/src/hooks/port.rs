@@ -11,8 +11,8 @@ use super::attach::{Attacher, Hook};
 use super::device::Device;
 use super::slot::Slot;
 use super::status::{Hooked, InterfaceRole};
+use crate::k8s::objects::Key;
 use crate::kernel::{Admission, Interfaces, Role};
-use crate::objects::Key;
 use crate::policy::Refusal;
 
 /// Attaching XDP can reset a link for seconds, so we don't fight another program over it.

@@ -13,7 +13,7 @@ use super::Input;
 use super::netlink::{Monitor, Notice};
 use super::ports::Ports;
 use super::status::{Metrics, Status};
-use crate::objects::PolicyChange;
+use crate::k8s::objects::PolicyChange;
 
 const PATROL_INTERVAL: Duration = Duration::from_secs(1);
 

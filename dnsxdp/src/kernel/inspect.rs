@@ -12,7 +12,7 @@ use dnsxdp_ebpf::layout::{self, Counters, Outcome, Sample, Settings};
 use super::clock::Tick;
 use super::mapping::{Mapping, setting};
 use super::pins::{STATUS, is_locked};
-use super::{Notice, encode};
+use super::{StatusMap, encode};
 
 /// How many queries had each outcome.
 pub type Counts = Vec<(Outcome, u64)>;
@@ -76,8 +76,8 @@ impl Inspector {
         self.settings.get(setting!(ttl)).try_into().unwrap_or(0)
     }
 
-    pub fn notice(&self) -> Result<Notice> {
-        Notice::open(&open_pin(&self.dir, STATUS)?)
+    pub fn status_map(&self) -> Result<StatusMap> {
+        StatusMap::open(&open_pin(&self.dir, STATUS)?)
     }
 
     pub fn counters(&self) -> Result<QueryCounters> {

@@ -12,7 +12,7 @@ use aya::Ebpf;
 use aya::maps::{Map, MapData};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
-use super::Notice;
+use super::StatusMap;
 
 /// The maps that are pinned, for inspection only.
 const PINNED: [&str; 9] = [
@@ -51,14 +51,14 @@ impl Pins {
             .map(Self)
     }
 
-    /// The notice comes last, so whoever finds it finds all.
-    pub fn pin(&self, dir: &Path) -> Result<Notice> {
+    /// The status map comes last, so whoever finds it finds all.
+    pub fn pin(&self, dir: &Path) -> Result<StatusMap> {
         for (name, map) in &self.0 {
             let path = dir.join(name);
             map.pin(&path)
                 .with_context(|| format!("pinning {}", path.display()))?;
         }
-        Notice::create(&dir.join(STATUS))
+        StatusMap::create(&dir.join(STATUS))
     }
 }
 

@@ -12,7 +12,7 @@ use super::front::{Front, slot_stem};
 use super::mapping::{Mapping, setting};
 use super::services::Services;
 use super::table::Table;
-use crate::zone::{Domain, Owner, Record, Zone, reverse_name};
+use crate::zone::{Domain, Record, RecordKey, Zone, reverse_name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -75,16 +75,18 @@ impl Records {
     }
 
     /// The hash that an owner is filed under.
-    pub fn key(&self, owner: &Owner) -> u64 {
+    pub fn key(&self, owner: &RecordKey) -> u64 {
         let hash = |stem: &str| layout::key(self.seed, &encode::labels(stem));
         match owner {
-            Owner::Service(stem) | Owner::Addresses(stem) | Owner::Srv(stem) => hash(stem.as_str()),
-            Owner::Ptr(address) => hash(without_arpa(&reverse_name(*address))),
+            RecordKey::Service(stem) | RecordKey::Addresses(stem) | RecordKey::Srv(stem) => {
+                hash(stem.as_str())
+            }
+            RecordKey::Ptr(address) => hash(without_arpa(&reverse_name(*address))),
         }
     }
 
     /// Gives `owner` this record, or none.
-    pub fn set(&mut self, owner: &Owner, record: Option<&Record>) -> Result<()> {
+    pub fn set(&mut self, owner: &RecordKey, record: Option<&Record>) -> Result<()> {
         self.set_under(self.key(owner), owner, record)
     }
 
@@ -97,10 +99,10 @@ impl Records {
         self.set_each(zone, |_, owner, key| {
             match owner {
                 _ if was_empty => {}
-                Owner::Service(_) => services.push(key),
-                Owner::Addresses(_) => addresses.push(key),
-                Owner::Srv(_) => answers.push(layout::answer_key(key, TYPE_SRV)),
-                Owner::Ptr(_) => {
+                RecordKey::Service(_) => services.push(key),
+                RecordKey::Addresses(_) => addresses.push(key),
+                RecordKey::Srv(_) => answers.push(layout::answer_key(key, TYPE_SRV)),
+                RecordKey::Ptr(_) => {
                     pointers.push(key);
                     answers.push(layout::answer_key(key, TYPE_PTR));
                 }
@@ -137,10 +139,10 @@ impl Records {
         self.set_each(zone, |maps, owner, key| {
             let lacks_answer = |kind| maps.answers.wants(layout::answer_key(key, kind));
             match owner {
-                Owner::Service(_) => maps.services.table.wants(key),
-                Owner::Addresses(_) => maps.small.wants(key) || maps.large.wants(key),
-                Owner::Srv(_) => lacks_answer(TYPE_SRV),
-                Owner::Ptr(_) => maps.pointers.wants(key) || lacks_answer(TYPE_PTR),
+                RecordKey::Service(_) => maps.services.table.wants(key),
+                RecordKey::Addresses(_) => maps.small.wants(key) || maps.large.wants(key),
+                RecordKey::Srv(_) => lacks_answer(TYPE_SRV),
+                RecordKey::Ptr(_) => maps.pointers.wants(key) || lacks_answer(TYPE_PTR),
             }
         })
     }
@@ -148,7 +150,7 @@ impl Records {
     fn set_each(
         &mut self,
         zone: &Zone,
-        mut choose: impl FnMut(&Self, &Owner, u64) -> bool,
+        mut choose: impl FnMut(&Self, &RecordKey, u64) -> bool,
     ) -> Result<()> {
         let mut result = Ok(());
         zone.for_each(|owner, record| {
@@ -160,36 +162,38 @@ impl Records {
         result
     }
 
-    fn set_under(&mut self, key: u64, owner: &Owner, record: Option<&Record>) -> Result<()> {
+    fn set_under(&mut self, key: u64, owner: &RecordKey, record: Option<&Record>) -> Result<()> {
         let full = owner.name(&self.domain);
         let stem = match owner {
-            Owner::Service(stem) | Owner::Addresses(stem) | Owner::Srv(stem) => stem.as_str(),
-            Owner::Ptr(_) => without_arpa(&full),
+            RecordKey::Service(stem) | RecordKey::Addresses(stem) | RecordKey::Srv(stem) => {
+                stem.as_str()
+            }
+            RecordKey::Ptr(_) => without_arpa(&full),
         };
         let name = Name { full: &full, stem };
         match (owner, record) {
-            (Owner::Service(stem), Some(_)) => {
+            (RecordKey::Service(stem), Some(_)) => {
                 self.services.insert(key, stem);
                 Ok(())
             }
-            (Owner::Service(stem), None) => self.services.remove(key, stem),
-            (Owner::Addresses(_), Some(Record::Addresses { v4, v6 })) => {
+            (RecordKey::Service(stem), None) => self.services.remove(key, stem),
+            (RecordKey::Addresses(_), Some(Record::Addresses { v4, v6 })) => {
                 self.set_addresses(key, name, v4, v6)
             }
-            (Owner::Addresses(_), _) => {
+            (RecordKey::Addresses(_), _) => {
                 self.front.remove(key);
                 self.small.remove(key)?;
                 self.large.remove(key)
             }
-            (Owner::Srv(_), Some(Record::Srv { targets, extra })) => {
+            (RecordKey::Srv(_), Some(Record::Srv { targets, extra })) => {
                 let body = Body::srv(&full, targets, extra, &self.domain, self.ttl);
                 self.set_answer(key, TYPE_SRV, name, body)
             }
-            (Owner::Srv(_), _) => self.set_answer(key, TYPE_SRV, name, None),
-            (Owner::Ptr(_), Some(Record::Ptr(targets))) => {
+            (RecordKey::Srv(_), _) => self.set_answer(key, TYPE_SRV, name, None),
+            (RecordKey::Ptr(_), Some(Record::Ptr(targets))) => {
                 self.set_pointer(key, name, Body::ptr(targets, &self.domain, self.ttl))
             }
-            (Owner::Ptr(_), _) => self.set_pointer(key, name, None),
+            (RecordKey::Ptr(_), _) => self.set_pointer(key, name, None),
         }
     }
 

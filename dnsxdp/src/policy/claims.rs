@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use super::Refusal;
-use crate::objects::{Key, Life, Pod};
+use crate::k8s::objects::{Key, Life, Pod};
 
 /// A veth, by its interface index, and the addresses at its far end.
 pub type Veth<'a> = (u32, &'a [IpAddr]);

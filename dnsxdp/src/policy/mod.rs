@@ -17,7 +17,7 @@ pub use claims::{Claims, Veth};
 pub use refusal::{LabelOn, Refusal};
 use rules::{DnsPort, Known, Party};
 
-use crate::objects::{
+use crate::k8s::objects::{
     Change, ClusterDns, Key, Labels, Life, Namespace, NetworkPolicy, Object, Pod, PolicyChange,
     Protocol, Rule, Service, TargetPort,
 };

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use super::ENABLED_LABEL;
-use crate::objects::Key;
+use crate::k8s::objects::Key;
 
 /// Why a client's queries all pass to the cluster's DNS.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,9 @@
 
 use compact_str::CompactString;
 
-use crate::objects::{Labels, Operator, Peer, PortRange, Protocol, Rule, Selector, TargetPort};
+use crate::k8s::objects::{
+    Labels, Operator, Peer, PortRange, Protocol, Rule, Selector, TargetPort,
+};
 
 /// What is known of an object's labels.
 #[derive(Clone, Copy)]

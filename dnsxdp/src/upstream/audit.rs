@@ -8,8 +8,8 @@ use fastrand::Rng;
 use hickory_proto::rr::RecordType;
 
 use super::metrics::Metrics;
-use super::{Check, Client, Standing, Verdict, denial_probes};
-use crate::zone::{Domain, Owner, Rules, Stem, Zone};
+use super::{AuditState, Check, Client, Verdict, denial_probes};
+use crate::zone::{Domain, RecordKey, Rules, Stem, Zone};
 
 /// How many answers a round checks, suspects included.
 const ANSWERS_PER_ROUND: usize = 3;
@@ -19,7 +19,7 @@ const MARGIN: Duration = Duration::from_secs(5);
 /// What a check is about, so that it can be made afresh from the zone.
 #[derive(Clone, Debug, PartialEq)]
 enum Subject {
-    Record(Owner),
+    Record(RecordKey),
     Denial(Stem),
 }
 
@@ -35,7 +35,7 @@ struct Case {
 
 /// The audit of answers, or that of denials.
 struct Scope {
-    standing: Standing,
+    standing: AuditState,
     suspects: Vec<Case>,
 }
 
@@ -61,7 +61,7 @@ impl Audit {
     }
 
     /// Those of answers and of denials.
-    pub(super) fn standings(&self) -> (Standing, Standing) {
+    pub(super) fn standings(&self) -> (AuditState, AuditState) {
         (self.answers.standing.clone(), self.denials.standing.clone())
     }
 
@@ -71,7 +71,7 @@ impl Audit {
 
     /// Whether denials are wanted, and no reply has yet said if they may start.
     pub(super) fn holds_up_denials(&self) -> bool {
-        self.denials.standing == Standing::Unaudited
+        self.denials.standing == AuditState::Unaudited
             && self.zone.borrow().rules().is_some_and(Rules::allow_denials)
     }
 
@@ -91,7 +91,7 @@ impl Audit {
                 return;
             }
         }
-        self.denials.standing = Standing::Agreed;
+        self.denials.standing = AuditState::Agreed;
     }
 
     /// `lag` is how long the cluster's DNS may keep an old answer.
@@ -104,7 +104,7 @@ impl Audit {
         if !denials.is_empty() {
             // While nothing is denied, there is no reason to wait before saying why.
             let patience = match self.denials.standing {
-                Standing::Agreed => lag + MARGIN,
+                AuditState::Agreed => lag + MARGIN,
                 _ => Duration::ZERO,
             };
             self.denials.weigh(denials, patience, Instant::now());
@@ -134,7 +134,7 @@ impl Audit {
     /// One name while denials agree, and a name of each kind before they may.
     fn draw_denials(&mut self) -> Vec<Case> {
         let zone = self.zone.borrow();
-        let agreed = self.denials.standing == Standing::Agreed;
+        let agreed = self.denials.standing == AuditState::Agreed;
         let suspects = std::mem::take(&mut self.denials.suspects);
         if agreed && !suspects.is_empty() {
             return suspects;
@@ -217,7 +217,7 @@ impl Case {
 impl Scope {
     fn new() -> Self {
         Self {
-            standing: Standing::Unaudited,
+            standing: AuditState::Unaudited,
             suspects: Vec::new(),
         }
     }
@@ -243,8 +243,8 @@ impl Scope {
             .iter()
             .find_map(|case| case.conviction.clone());
         match conviction {
-            Some(why) => self.standing = Standing::StoodDown(why),
-            None if unanimous => self.standing = Standing::Agreed,
+            Some(why) => self.standing = AuditState::StoodDown(why),
+            None if unanimous => self.standing = AuditState::Agreed,
             None => {}
         }
     }
@@ -274,9 +274,9 @@ mod tests {
             let now = start + Duration::from_secs(10 * round);
             scope.weigh(vec![(case, verdict)], Duration::from_secs(25), now);
             match scope.standing {
-                Standing::Unaudited => 'U',
-                Standing::Agreed => 'A',
-                Standing::StoodDown(_) => 'D',
+                AuditState::Unaudited => 'U',
+                AuditState::Agreed => 'A',
+                AuditState::StoodDown(_) => 'D',
             }
         });
         rounds.collect()

@@ -6,7 +6,7 @@ use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{Name, RData, RecordType};
 
 use super::Client;
-use crate::zone::{Domain, Level, MAX_V4, MAX_V6, Owner, Record, Stem};
+use crate::zone::{Domain, Level, MAX_V4, MAX_V6, Record, RecordKey, Stem};
 
 /// A question, and what the kernel answers to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,8 +36,13 @@ pub enum Verdict {
 
 impl Check {
     /// The questions that the kernel answers from this record.
-    pub fn of_record(owner: &Owner, record: &Record, level: Level, domain: &Domain) -> Vec<Self> {
-        let is_host = matches!(owner, Owner::Addresses(stem)
+    pub fn of_record(
+        owner: &RecordKey,
+        record: &Record,
+        level: Level,
+        domain: &Domain,
+    ) -> Vec<Self> {
+        let is_host = matches!(owner, RecordKey::Addresses(stem)
             if stem.split_service().is_some_and(|(_, host)| host.is_some()));
         let check = |kind, mut data: Vec<String>| {
             data.sort_unstable();
@@ -221,7 +226,7 @@ mod tests {
             v4: (1..=hosts).map(|host| [10, 0, 0, host].into()).collect(),
             v6: Vec::new(),
         };
-        let owner = Owner::Addresses(stem.parse().unwrap());
+        let owner = RecordKey::Addresses(stem.parse().unwrap());
         Check::of_record(&owner, &record, level, &Domain::cluster_local())
     }
 

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::objects::{ClusterDns, Service};
+use crate::k8s::objects::{ClusterDns, Service};
 
 const PORT: u16 = 53;
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -9,8 +9,8 @@ use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::{RData, RecordType};
 
 use super::check::name_text;
-use super::{Args, Client, Findings, Standing};
-use crate::objects::{ClusterDns, Host};
+use super::{Args, AuditState, Client, Findings};
+use crate::k8s::objects::{ClusterDns, Host};
 use crate::zone::{Domain, Stem, dashed, reverse_name};
 
 const API_SERVICE: &str = "kubernetes.default.svc";
@@ -57,8 +57,8 @@ impl Learner {
             domain: self.domain.clone(),
             ttl: self.given.ttl.or(self.ttls.highest()),
             pod_names: self.pod_names.or(self.assumes_off.then_some(false)),
-            answers: Standing::Unaudited,
-            denials: Standing::Unaudited,
+            answers: AuditState::Unaudited,
+            denials: AuditState::Unaudited,
         }
     }
 

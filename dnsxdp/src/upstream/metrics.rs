@@ -3,7 +3,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::{Findings, Standing, Verdict};
+use super::{AuditState, Findings, Verdict};
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -49,7 +49,7 @@ impl Metrics {
     }
 
     pub(super) fn show(&self, findings: &Findings) {
-        let down = |standing| i64::from(matches!(standing, &Standing::StoodDown(_)));
+        let down = |standing| i64::from(matches!(standing, &AuditState::StoodDown(_)));
         self.answers_down.set(down(&findings.answers));
         self.denials_down.set(down(&findings.denials));
     }

@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
-use crate::objects::ClusterDns;
+use crate::k8s::objects::ClusterDns;
 use crate::zone::{Domain, Zone};
 pub use check::{Check, Expected, Verdict, denial_probes};
 pub use client::{Client, servers};
@@ -63,13 +63,13 @@ pub struct Findings {
     pub ttl: Option<u32>,
     pub pod_names: Option<bool>,
     /// The kernel answers unless this is `StoodDown`.
-    pub answers: Standing,
+    pub answers: AuditState,
     /// The kernel denies names only while this is `Agreed`.
-    pub denials: Standing,
+    pub denials: AuditState,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Standing {
+pub enum AuditState {
     #[default]
     Unaudited,
     Agreed,
@@ -84,8 +84,8 @@ pub fn fixed(args: &Args) -> Findings {
         domain: Some(domain.unwrap_or_else(Domain::cluster_local)),
         ttl: Some(args.ttl.unwrap_or(DEFAULT_TTL)),
         pod_names: Some(args.endpoint_pod_names.unwrap_or(false)),
-        answers: Standing::Unaudited,
-        denials: Standing::Agreed,
+        answers: AuditState::Unaudited,
+        denials: AuditState::Agreed,
     }
 }
 

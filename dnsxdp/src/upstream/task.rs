@@ -12,8 +12,8 @@ use tracing::{info, warn};
 use super::audit::Audit;
 use super::learn::Learner;
 use super::metrics::Metrics;
-use super::{Client, Findings, Standing, servers};
-use crate::objects::ClusterDns;
+use super::{AuditState, Client, Findings, servers};
+use crate::k8s::objects::ClusterDns;
 use crate::zone::Zone;
 
 /// How often the task looks up between rounds. It asks nothing then.
@@ -127,14 +127,14 @@ impl Task {
     }
 }
 
-fn log_change(scope: &str, old: &Standing, new: &Standing) {
+fn log_change(scope: &str, old: &AuditState, new: &AuditState) {
     match (old, new) {
-        (Standing::StoodDown(_), Standing::StoodDown(_)) => {}
-        (_, Standing::StoodDown(why)) => warn!(
+        (AuditState::StoodDown(_), AuditState::StoodDown(_)) => {}
+        (_, AuditState::StoodDown(why)) => warn!(
             "standing down {scope}: {why}. If that is meant, as with a rewrite or fallthrough, \
              list such names in --always-pass or lower --answer"
         ),
-        (Standing::StoodDown(_), _) => info!("resuming {scope}: the cluster's DNS agrees again"),
+        (AuditState::StoodDown(_), _) => info!("resuming {scope}: the cluster's DNS agrees again"),
         _ => {}
     }
 }

@@ -7,8 +7,8 @@ use compact_str::{CompactString, format_compact};
 use super::name::undashed;
 use super::record::insert_sorted;
 use super::slice::{Naming, Slice};
-use super::{Level, Owner, Record, Rules, SrvTarget, Stem};
-use crate::objects::{Endpoint, Key, Port};
+use super::{Level, Record, RecordKey, Rules, SrvTarget, Stem};
+use crate::k8s::objects::{Endpoint, Key, Port};
 
 /// The largest reply, and the least that an SRV record and an address record take in one.
 const MAX_REPLY: usize = 1232;
@@ -51,7 +51,7 @@ impl Headless<'_> {
     }
 
     /// Visits the record of each `<label>.<service>`, faster than looking each up.
-    pub(super) fn for_each_host(&self, mut visit: impl FnMut(Owner, Record)) {
+    pub(super) fn for_each_host(&self, mut visit: impl FnMut(RecordKey, Record)) {
         let naming = self.naming();
         let mut named: Vec<(CompactString, &Endpoint)> = Vec::new();
         for endpoint in self.endpoints() {
@@ -59,7 +59,7 @@ impl Headless<'_> {
         }
         named.sort_by(|a, b| a.0.cmp(&b.0));
         for same in named.chunk_by(|a, b| a.0 == b.0) {
-            let owner = Stem::under(self.key, &[&same[0].0]).map(Owner::Addresses);
+            let owner = Stem::under(self.key, &[&same[0].0]).map(RecordKey::Addresses);
             if let Some(owner) = owner.filter(|owner| self.rules.admit(owner))
                 && let Some(record) = self.host_record(same.iter().map(|(_, endpoint)| *endpoint))
             {
@@ -135,13 +135,13 @@ pub(super) fn target(rules: &Rules, service: &Key, endpoint: &Endpoint) -> Optio
 }
 
 /// The owner of a named port's SRV records.
-pub(super) fn port_owner(service: &Key, port: &Port) -> Option<Owner> {
+pub(super) fn port_owner(service: &Key, port: &Port) -> Option<RecordKey> {
     if port.name.is_empty() {
         return None;
     }
     let name = format_compact!("_{}", port.name.to_ascii_lowercase());
     let protocol = format_compact!("_{}", port.protocol.as_str());
-    Stem::under(service, &[&name, &protocol]).map(Owner::Srv)
+    Stem::under(service, &[&name, &protocol]).map(RecordKey::Srv)
 }
 
 /// CoreDNS computes this in floating point; the tests show that whole numbers give the same.

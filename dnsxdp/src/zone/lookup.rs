@@ -6,19 +6,19 @@ use std::net::IpAddr;
 use super::headless::{Headless, port_owner, target};
 use super::record::insert_sorted;
 use super::slice::Slice;
-use super::{Level, Owner, Record, Rules, Stem, Zone};
-use crate::objects::{Endpoint, Key, ServiceKind};
+use super::{Level, Record, RecordKey, Rules, Stem, Zone};
+use crate::k8s::objects::{Endpoint, Key, ServiceKind};
 
 /// More PTR records than this fit no reply, however well their names compress.
 const MAX_PTR: usize = 1232 / 14;
 
 impl Zone {
     /// The record that the kernel should hold for `owner`. Without one, its queries pass.
-    pub fn lookup(&self, owner: &Owner) -> Option<Record> {
+    pub fn lookup(&self, owner: &RecordKey) -> Option<Record> {
         let rules = self.rules.as_ref().filter(|rules| rules.admit(owner))?;
         match owner {
-            Owner::Service(stem) => self.protects(rules, stem).then_some(Record::Service),
-            Owner::Addresses(stem) => match stem.split_service()? {
+            RecordKey::Service(stem) => self.protects(rules, stem).then_some(Record::Service),
+            RecordKey::Addresses(stem) => match stem.split_service()? {
                 (_, Some(labels)) if labels.contains('.') => None,
                 (key, Some(label)) => self.headless(rules, &key)?.host(label),
                 (key, None) => match self.store.services().get(&key)? {
@@ -28,7 +28,7 @@ impl Zone {
                     _ => self.headless(rules, &key)?.addresses(),
                 },
             },
-            Owner::Srv(stem) => {
+            RecordKey::Srv(stem) => {
                 let (key, labels) = stem.split_service()?;
                 // `_a.b._tcp` has too many labels, and `_._tcp` means any port.
                 let plain =
@@ -37,12 +37,12 @@ impl Zone {
                     .filter(|_| labels.is_none_or(plain))?
                     .srv(labels)
             }
-            Owner::Ptr(address) => self.ptr(rules, *address, self.store.holders(*address)),
+            RecordKey::Ptr(address) => self.ptr(rules, *address, self.store.holders(*address)),
         }
     }
 
     /// Visits each record once. The members of the set of Services come first.
-    pub fn for_each(&self, mut visit: impl FnMut(Owner, Record)) {
+    pub fn for_each(&self, mut visit: impl FnMut(RecordKey, Record)) {
         let Some(rules) = &self.rules else { return };
         let services = || self.store.services().keys();
         if rules.level == Level::Cluster {
@@ -50,7 +50,7 @@ impl Zone {
             let stems = services().filter_map(|key| Stem::under(key, &[]));
             let unprotected = stems.filter(|stem| !protected.contains(stem));
             for stem in unprotected.chain(protected.iter().cloned()) {
-                visit(Owner::Service(stem), Record::Service);
+                visit(RecordKey::Service(stem), Record::Service);
             }
         }
         for key in services() {
@@ -69,7 +69,7 @@ impl Zone {
             while let Some(holder) = holders.next_if(|(_, next)| next.address == address) {
                 same.push(holder);
             }
-            let owner = Owner::Ptr(address);
+            let owner = RecordKey::Ptr(address);
             if let Some(record) = self.ptr(rules, address, same.drain(..))
                 && rules.admit(&owner)
             {
@@ -80,7 +80,7 @@ impl Zone {
 
     /// Up to `count` owners that answer queries, drawn at random. Each Service is as likely as
     /// any other, so that a large one doesn't hide the rest.
-    pub fn sample(&self, count: usize, rng: &mut fastrand::Rng) -> Vec<Owner> {
+    pub fn sample(&self, count: usize, rng: &mut fastrand::Rng) -> Vec<RecordKey> {
         let Some(rules) = &self.rules else {
             return Vec::new();
         };
@@ -92,8 +92,8 @@ impl Zone {
                 && let Some(slice) = rng.choice(self.store.slices_of(key).collect::<Vec<_>>())
                 && let Some(endpoint) = rng.choice(&slice.endpoints)
             {
-                owners.extend(target(rules, key, endpoint).map(Owner::Addresses));
-                owners.push(Owner::Ptr(endpoint.address));
+                owners.extend(target(rules, key, endpoint).map(RecordKey::Addresses));
+                owners.push(RecordKey::Ptr(endpoint.address));
             }
             rng.shuffle(&mut owners);
             owners
@@ -142,13 +142,13 @@ impl Zone {
     }
 
     /// The owners that a Service may have apart from those of single endpoints.
-    fn shared_owners(&self, rules: &Rules, key: &Key) -> Vec<Owner> {
+    fn shared_owners(&self, rules: &Rules, key: &Key) -> Vec<RecordKey> {
         let Some(own) = Stem::under(key, &[]).filter(|_| rules.level > Level::PodA) else {
             return Vec::new();
         };
-        let mut owners = vec![Owner::Addresses(own.clone())];
+        let mut owners = vec![RecordKey::Addresses(own.clone())];
         if self.store.is_headless(key) {
-            owners.push(Owner::Srv(own));
+            owners.push(RecordKey::Srv(own));
             let ports = self.store.slices_of(key).flat_map(|slice| &slice.ports);
             owners.extend(ports.filter_map(|port| port_owner(key, port)));
             owners.sort_unstable();

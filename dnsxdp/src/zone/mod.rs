@@ -15,7 +15,7 @@ mod tests;
 mod update;
 
 pub use name::{Domain, MAX_LABEL, MAX_NAME, Stem, dashed, is_label, reverse_name};
-pub use record::{MAX_V4, MAX_V6, Owner, Record, SrvTarget};
+pub use record::{MAX_V4, MAX_V6, Record, RecordKey, SrvTarget};
 pub use rules::{Args, Level, Rules};
 
 /// Until it has rules, a zone only stores objects: it has no records, and no change touches any.

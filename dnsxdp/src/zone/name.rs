@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Result, ensure};
 use compact_str::{CompactString, ToCompactString};
 
-use crate::objects::Key;
+use crate::k8s::objects::Key;
 
 /// The most characters in a label.
 pub const MAX_LABEL: usize = 63;

@@ -11,7 +11,7 @@ pub const MAX_V6: usize = 43;
 
 /// What a record is filed under.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Owner {
+pub enum RecordKey {
     /// A member of the set of names under which nothing is denied: a Service, such as
     /// `nginx.default.svc`, or the last three labels or fewer of an `--always-pass` name.
     Service(Stem),
@@ -21,7 +21,7 @@ pub enum Owner {
     Ptr(IpAddr),
 }
 
-impl Owner {
+impl RecordKey {
     /// The whole name, as a query spells it.
     pub fn name(&self, domain: &Domain) -> String {
         match self {
@@ -31,7 +31,7 @@ impl Owner {
     }
 }
 
-/// All that one [`Owner`] answers. Lists are sorted and hold no entry twice.
+/// All that one [`RecordKey`] answers. Lists are sorted and hold no entry twice.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
     Service,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Domain, MAX_NAME, Owner, Stem};
+use super::{Domain, MAX_NAME, RecordKey, Stem};
 
 /// How much the kernel answers. Each level includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -81,12 +81,12 @@ impl Rules {
     }
 
     /// Whether these rules let `owner` have a record, whatever the cluster holds.
-    pub(super) fn admit(&self, owner: &Owner) -> bool {
+    pub(super) fn admit(&self, owner: &RecordKey) -> bool {
         let possible = match owner {
-            Owner::Service(_) => return self.level == Level::Cluster,
-            Owner::Addresses(stem) => self.fits(stem),
-            Owner::Srv(stem) => self.level >= Level::Headless && self.fits(stem),
-            Owner::Ptr(_) => self.answer_ptr(),
+            RecordKey::Service(_) => return self.level == Level::Cluster,
+            RecordKey::Addresses(stem) => self.fits(stem),
+            RecordKey::Srv(stem) => self.level >= Level::Headless && self.fits(stem),
+            RecordKey::Ptr(_) => self.answer_ptr(),
         };
         possible && (self.always_pass.is_empty() || !self.always_passes(&owner.name(&self.domain)))
     }

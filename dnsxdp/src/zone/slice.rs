@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use compact_str::CompactString;
 
 use super::name::{dashed, is_label};
-use crate::objects::{Endpoint, EndpointSlice, Host, Key, Port};
+use crate::k8s::objects::{Endpoint, EndpointSlice, Host, Key, Port};
 
 /// How endpoints without a hostname are named: CoreDNS's `endpoint_pod_names`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

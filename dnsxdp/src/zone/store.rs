@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use slab::Slab;
 
 use super::slice::{Naming, Slice};
-use crate::objects::{Endpoint, Key, ServiceKind};
+use crate::k8s::objects::{Endpoint, Key, ServiceKind};
 
 /// An address, the slice that holds it, and its place there. Narrow, as each endpoint has one.
 type Holder = (IpAddr, u32, u32);

@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use super::headless::port_owner;
 use super::slice::Slice;
 use super::store::cluster_ips;
-use super::{Level, Owner, Stem, Zone};
-use crate::objects::{Change, Endpoint, EndpointSlice, Key, Port, Service, ServiceKind};
+use super::{Level, RecordKey, Stem, Zone};
+use crate::k8s::objects::{Change, Endpoint, EndpointSlice, Key, Port, Service, ServiceKind};
 
 impl Zone {
     /// Adds to `touched` each owner whose record may now differ, some perhaps twice.
     ///
     /// Written in this order, a Service is in the set of Services whenever it has a record.
-    pub fn apply_services(&mut self, change: Change<Service>, touched: &mut Vec<Owner>) {
+    pub fn apply_services(&mut self, change: Change<Service>, touched: &mut Vec<RecordKey>) {
         match change {
             Change::Apply(service) => self.put_service(&service.key, Some(&service.kind), touched),
             Change::Delete(key) => self.put_service(&key, None, touched),
@@ -29,7 +29,7 @@ impl Zone {
     }
 
     /// Like [`apply_services`](Self::apply_services), for slices.
-    pub fn apply_slices(&mut self, change: Change<EndpointSlice>, touched: &mut Vec<Owner>) {
+    pub fn apply_slices(&mut self, change: Change<EndpointSlice>, touched: &mut Vec<RecordKey>) {
         match change {
             Change::Apply(slice) => self.put_slice(slice, touched),
             Change::Delete(key) => self.delete_slice(&key, touched),
@@ -45,7 +45,7 @@ impl Zone {
         }
     }
 
-    fn put_service(&mut self, key: &Key, new: Option<&ServiceKind>, touched: &mut Vec<Owner>) {
+    fn put_service(&mut self, key: &Key, new: Option<&ServiceKind>, touched: &mut Vec<RecordKey>) {
         if self.store.services().get(key) == new {
             return;
         }
@@ -53,25 +53,25 @@ impl Zone {
         let mut touch = |owner| self.touch(owner, touched);
         let own = || Stem::under(key, &[]);
         if old.is_none() {
-            touch(own().map(Owner::Service));
+            touch(own().map(RecordKey::Service));
         }
         if self.level() == Some(Level::Cluster) {
-            touch(own().map(Owner::Addresses));
+            touch(own().map(RecordKey::Addresses));
         }
         for kind in [old.as_ref(), new] {
             for &address in cluster_ips(kind) {
-                touch(Some(Owner::Ptr(address)));
+                touch(Some(RecordKey::Ptr(address)));
             }
         }
         if [old.as_ref(), new].contains(&Some(&ServiceKind::Headless)) {
             self.touch_service(key, touched);
         }
         if new.is_none() {
-            self.touch(own().map(Owner::Service), touched);
+            self.touch(own().map(RecordKey::Service), touched);
         }
     }
 
-    fn put_slice(&mut self, slice: EndpointSlice, touched: &mut Vec<Owner>) {
+    fn put_slice(&mut self, slice: EndpointSlice, touched: &mut Vec<RecordKey>) {
         let naming = self.naming();
         let new = Slice::new(slice, naming);
         match self.store.slice(&new.key) {
@@ -95,7 +95,7 @@ impl Zone {
         self.store.insert_slice(new);
     }
 
-    fn delete_slice(&mut self, key: &Key, touched: &mut Vec<Owner>) {
+    fn delete_slice(&mut self, key: &Key, touched: &mut Vec<RecordKey>) {
         if let Some(old) = self.store.slice(key) {
             self.touch_slice(old, touched);
         }
@@ -103,7 +103,7 @@ impl Zone {
     }
 
     /// Touches what a slice affects by coming or going.
-    fn touch_slice(&self, slice: &Slice, touched: &mut Vec<Owner>) {
+    fn touch_slice(&self, slice: &Slice, touched: &mut Vec<RecordKey>) {
         self.touch_parts(slice, &slice.endpoints, &slice.ports, touched);
         if let Some(service) = self.headless_service_of(slice)
             && slice.is_doubtful(self.naming())
@@ -113,7 +113,7 @@ impl Zone {
     }
 
     /// Touches every name that a Service has if it is headless.
-    fn touch_service(&self, service: &Key, touched: &mut Vec<Owner>) {
+    fn touch_service(&self, service: &Key, touched: &mut Vec<RecordKey>) {
         let mut ports = HashSet::new();
         for slice in self.store.slices_of(service) {
             ports.extend(&slice.ports);
@@ -130,7 +130,7 @@ impl Zone {
         slice: &Slice,
         endpoints: impl IntoIterator<Item = &'a Endpoint>,
         ports: impl IntoIterator<Item = &'a Port>,
-        touched: &mut Vec<Owner>,
+        touched: &mut Vec<RecordKey>,
     ) {
         let service = self.headless_service_of(slice);
         for endpoint in endpoints {
@@ -145,17 +145,17 @@ impl Zone {
         &self,
         headless: Option<&Key>,
         endpoint: &Endpoint,
-        touched: &mut Vec<Owner>,
+        touched: &mut Vec<RecordKey>,
     ) {
         if let (Some(service), Some(_)) = (headless, &self.rules) {
             for label in self.naming().names(endpoint) {
                 self.touch(
-                    Stem::under(service, &[&label]).map(Owner::Addresses),
+                    Stem::under(service, &[&label]).map(RecordKey::Addresses),
                     touched,
                 );
             }
         }
-        self.touch(Some(Owner::Ptr(endpoint.address)), touched);
+        self.touch(Some(RecordKey::Ptr(endpoint.address)), touched);
     }
 
     /// Touches the names to which all of a headless Service's endpoints add.
@@ -163,20 +163,20 @@ impl Zone {
         &self,
         service: &Key,
         ports: impl IntoIterator<Item = &'a Port>,
-        touched: &mut Vec<Owner>,
+        touched: &mut Vec<RecordKey>,
     ) {
         if self.level() < Some(Level::Headless) {
             return;
         }
         let own = Stem::under(service, &[]);
-        self.touch(own.clone().map(Owner::Addresses), touched);
-        self.touch(own.map(Owner::Srv), touched);
+        self.touch(own.clone().map(RecordKey::Addresses), touched);
+        self.touch(own.map(RecordKey::Srv), touched);
         for port in ports {
             self.touch(port_owner(service, port), touched);
         }
     }
 
-    fn touch(&self, owner: Option<Owner>, touched: &mut Vec<Owner>) {
+    fn touch(&self, owner: Option<RecordKey>, touched: &mut Vec<RecordKey>) {
         // A name that many endpoints share comes many times in a row.
         if let (Some(owner), Some(rules)) = (owner, &self.rules)
             && rules.admit(&owner)

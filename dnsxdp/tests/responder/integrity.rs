@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result};
 use dnsxdp::kernel::{Config, Inspector, Kernel, Outcome};
-use dnsxdp::zone::{Level, Owner, Record};
+use dnsxdp::zone::{Level, Record, RecordKey};
 use dnsxdp_ebpf::layout;
 use dnsxdp_tests::dns::addresses;
 use dnsxdp_tests::{Bpffs, RecordType};
@@ -18,7 +18,7 @@ fn set(kernel: &mut Kernel, stem: &str, v4: &[Ipv4Addr]) -> Result<()> {
         v6: Vec::new(),
     };
     kernel.records.set(
-        &Owner::Addresses(stem.parse()?),
+        &RecordKey::Addresses(stem.parse()?),
         Some(&record).filter(|_| !v4.is_empty()),
     )
 }
@@ -68,8 +68,9 @@ fn names_with_one_hash_never_get_each_others_answer() -> Result<()> {
     let config = config(Level::PodA);
     let mut kernel = start(&config)?;
     let [one, other] = colliding_labels(config.seed).map(|label| format!("{label}.a.b.svc"));
-    let key =
-        |stem: &str| Ok::<_, anyhow::Error>(kernel.records.key(&Owner::Addresses(stem.parse()?)));
+    let key = |stem: &str| {
+        Ok::<_, anyhow::Error>(kernel.records.key(&RecordKey::Addresses(stem.parse()?)))
+    };
     assert_eq!(key(&one)?, key(&other)?);
 
     // In the front table, in `records`, and in `large_records`.
@@ -138,7 +139,7 @@ fn nothing_is_denied_while_a_service_is_left_out() -> Result<()> {
     })?;
     let unknown = frame("unknown.ns.svc.cluster.local", RecordType::A);
     let mut step = |name: &str, exists: bool| {
-        let owner = Owner::Service(format!("{name}.ns.svc").parse()?);
+        let owner = RecordKey::Service(format!("{name}.ns.svc").parse()?);
         kernel
             .records
             .set(&owner, exists.then_some(&Record::Service))?;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result, ensure};
 use dnsxdp::kernel::Kernel;
-use dnsxdp::zone::{Domain, Level, Owner, Record, SrvTarget, Stem};
+use dnsxdp::zone::{Domain, Level, Record, RecordKey, SrvTarget, Stem};
 use dnsxdp_tests::{Message, RecordType, ResponseCode};
 
 use crate::TTL;
@@ -15,7 +15,7 @@ pub const PORT: &str = "_http._tcp.nginx.default.svc.cluster.local";
 const SERVICES: [&str; 2] = ["nginx.default.svc", "a.b.svc"];
 
 pub struct Model {
-    records: Vec<(Owner, Record)>,
+    records: Vec<(RecordKey, Record)>,
     /// The answers and the additional records, as sorted text.
     pub expected: BTreeMap<(String, RecordType), (Vec<String>, Vec<String>)>,
 }
@@ -78,7 +78,7 @@ impl Model {
         let answers = [443, 80].map(|port| format!("0 50 {port} {WEB}.")).into();
         let additional = [v4, v6].map(|address| format!("{WEB}. {address}")).into();
         model.add(
-            Owner::Srv(stem(PORT)),
+            RecordKey::Srv(stem(PORT)),
             record,
             RecordType::SRV,
             (answers, additional),
@@ -86,7 +86,7 @@ impl Model {
         for (address, target) in [(v4, WEB.to_owned()), (v6, name_of_length(200))] {
             let expected = (vec![format!("{target}.")], vec![]);
             model.add(
-                Owner::Ptr(address),
+                RecordKey::Ptr(address),
                 Record::Ptr(vec![stem(&target)]),
                 RecordType::PTR,
                 expected,
@@ -97,7 +97,7 @@ impl Model {
 
     fn add(
         &mut self,
-        owner: Owner,
+        owner: RecordKey,
         record: Record,
         kind: RecordType,
         expected: (Vec<String>, Vec<String>),
@@ -119,7 +119,7 @@ impl Model {
             .insert((name.into(), RecordType::AAAA), (sorted(&v6), vec![]));
         let expected = (sorted(&v4), vec![]);
         self.add(
-            Owner::Addresses(stem(name)),
+            RecordKey::Addresses(stem(name)),
             Record::Addresses { v4, v6 },
             RecordType::A,
             expected,
@@ -136,7 +136,7 @@ impl Model {
         for service in SERVICES {
             kernel
                 .records
-                .set(&Owner::Service(stem(service)), Some(&Record::Service))?;
+                .set(&RecordKey::Service(stem(service)), Some(&Record::Service))?;
         }
         self.records
             .iter()

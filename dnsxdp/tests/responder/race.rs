@@ -7,7 +7,7 @@ use std::thread;
 use anyhow::{Result, ensure};
 use aya::maps::{HashMap, MapData};
 use dnsxdp::kernel::{Config, Inspector, Kernel, Outcome, Programs, Records};
-use dnsxdp::zone::{Level, Owner, Record};
+use dnsxdp::zone::{Level, Record, RecordKey};
 use dnsxdp_ebpf::layout::{self, LargeRecord, Name};
 use dnsxdp_tests::{Bpffs, RecordType, seed, soak};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -90,11 +90,11 @@ impl Hammer {
 
 fn write(records: &mut Records, mut hammer: Hammer, done: &AtomicBool) -> Result<u64> {
     stay_on(1)?;
-    let owner = |name| Ok(Owner::Addresses(format!("pod-{name}.a.b.svc").parse()?));
+    let owner = |name| Ok(RecordKey::Addresses(format!("pod-{name}.a.b.svc").parse()?));
     let owners = (0..NAMES).map(owner).collect::<Result<Vec<_>>>()?;
     let versions = |name| (0..=255).map(|version| version_of(name, version)).collect();
     let versions: Vec<Vec<_>> = (0..NAMES).map(versions).collect();
-    let service = |name| Ok(Owner::Service(format!("{name}.b.svc").parse()?));
+    let service = |name| Ok(RecordKey::Service(format!("{name}.b.svc").parse()?));
     let services = ["a", "x", "y", "z"]
         .map(service)
         .into_iter()
@@ -172,7 +172,10 @@ fn soak_no_reply_mixes_two_records_or_denies_a_name_that_exists() -> Result<()> 
         pins,
         ..
     } = start(&config)?;
-    records.set(&Owner::Service("a.b.svc".parse()?), Some(&Record::Service))?;
+    records.set(
+        &RecordKey::Service("a.b.svc".parse()?),
+        Some(&Record::Service),
+    )?;
 
     let bpffs = Bpffs::new()?;
     pins.pin(&bpffs.path())?;

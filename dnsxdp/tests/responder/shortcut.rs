@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{Context, Result};
 use aya::maps::PerCpuArray;
 use dnsxdp::kernel::{Kernel, Outcome, Role, Roles};
-use dnsxdp::zone::{Level, Owner, Record};
+use dnsxdp::zone::{Level, Record, RecordKey};
 use dnsxdp_ebpf::responder::Scratch;
 use dnsxdp_tests::RecordType::{A, AAAA};
 use dnsxdp_tests::dns::addresses;
@@ -43,7 +43,7 @@ fn the_usual_queries_take_the_shortcut_at_every_length() -> Result<()> {
             v4: vec![address],
             v6: vec![],
         };
-        let owner = Owner::Addresses(known.parse()?);
+        let owner = RecordKey::Addresses(known.parse()?);
         kernel.records.set(&owner, Some(&record))?;
 
         for (stem, kind, due, expected) in [
@@ -86,7 +86,7 @@ fn nearly_all_names_take_the_shortcut_after_the_front_table_has_grown() -> Resul
             v4: vec![(0x0a00_0000 + number).into()],
             v6: vec![],
         };
-        let owner = Owner::Addresses(stem(number).parse()?);
+        let owner = RecordKey::Addresses(stem(number).parse()?);
         kernel.records.set(&owner, Some(&record))?;
     }
     let (mut slow, mut reply) = (0, [0; 256]);

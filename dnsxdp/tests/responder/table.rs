@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use dnsxdp::kernel::Outcome::*;
 use dnsxdp::kernel::{Config, Outcome, Role, Roles};
-use dnsxdp::zone::{Level, Owner, Record, reverse_name};
+use dnsxdp::zone::{Level, Record, RecordKey, reverse_name};
 use dnsxdp_tests::RecordType::{A, AAAA, PTR, SOA, SRV, TXT};
 use dnsxdp_tests::frames::{Envelope, pseudo_header_sum, raw_query, with_edns};
 use dnsxdp_tests::{DNS_V4, eventually};
@@ -311,9 +311,10 @@ fn the_kernel_enforces_each_switch() -> Result<()> {
 
     let denied = frame("www.example.cluster.local", A);
     assert_eq!(outcome(&mut kernel, &denied)?, Some(NxDomain));
-    kernel
-        .records
-        .set(&Owner::Service("example".parse()?), Some(&Record::Service))?;
+    kernel.records.set(
+        &RecordKey::Service("example".parse()?),
+        Some(&Record::Service),
+    )?;
     assert_eq!(outcome(&mut kernel, &denied)?, Some(NoRecord));
     assert_eq!(
         outcome(&mut kernel, &frame("x.y.svc.cluster.local", A))?,
@@ -360,7 +361,7 @@ fn domains_of_every_length_are_told_from_their_neighbours() -> Result<()> {
         kernel.records.configure(&domain.parse()?, 5)?;
         kernel
             .records
-            .set(&Owner::Addresses("a.b.c.svc".parse()?), Some(&record))?;
+            .set(&RecordKey::Addresses("a.b.c.svc".parse()?), Some(&record))?;
         assert_eq!(
             outcome(&mut kernel, &frame(&format!("a.b.c.svc.{domain}"), A))?,
             Some(Records)

@@ -10,9 +10,11 @@
 )]
 
 // Included by path, to spare instrumenting the agent's other dependencies.
-#[path = "../../../dnsxdp/src/objects/mod.rs"]
-mod objects;
-#[path = "../../../dnsxdp/src/source/manifests/parse/mod.rs"]
+#[path = "../../../dnsxdp/src/k8s"]
+mod k8s {
+    pub mod objects;
+}
+#[path = "../../../dnsxdp/src/k8s/manifests/parse/mod.rs"]
 mod parse;
 
 use std::path::Path;

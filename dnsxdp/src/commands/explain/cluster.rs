@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use crate::explain::{Heard, Kind, Query, Type, World};
-use crate::objects::{ClusterDns, Key, Service};
+use crate::k8s::objects::{ClusterDns, Key, Service};
 use crate::upstream;
 use crate::zone::Domain;
 

@@ -12,9 +12,9 @@ use tokio::runtime::Handle;
 
 use super::output::{self, Escaped, FINDING, TROUBLE};
 use crate::explain::{self, PodName, Question, Report, Settings, Subject, Verdict};
-use crate::objects::{Key, Service};
+use crate::k8s::objects::{Key, Service};
+use crate::k8s::{self, Selector};
 use crate::policy::Clients;
-use crate::source::{self, Selector};
 use crate::zone::{self, Domain};
 use cluster::{Cluster, Objects};
 
@@ -136,10 +136,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         .as_ref()
         .filter(|_| args.kubeconfig.is_none())
     {
-        Some(path) => Objects::Manifests(source::manifests::objects(path, |flaw| {
+        Some(path) => Objects::Manifests(k8s::manifests::objects(path, |flaw| {
             eprintln!("warning: {}", Escaped(flaw));
         })?),
-        None => Objects::Api(source::client(args.kubeconfig.as_deref()).await?),
+        None => Objects::Api(k8s::client(args.kubeconfig.as_deref()).await?),
     };
     // The diagnosis is plain blocking code, whose reads this runtime carries out.
     let runtime = Handle::current();

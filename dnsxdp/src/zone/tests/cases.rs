@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{build, rules};
-use crate::objects::{EndpointSlice, Service};
-use crate::zone::{Domain, Level, MAX_V4, Owner, Record, Zone};
+use crate::k8s::objects::{EndpointSlice, Service};
+use crate::zone::{Domain, Level, MAX_V4, Record, RecordKey, Zone};
 
 const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/cases");
 
@@ -38,12 +38,12 @@ fn answer(zone: &Zone, level: Level, name: &str, kind: &str) -> Option<(&'static
     let domain = Domain::cluster_local();
     let stem = || domain.stem_of(&name.parse().unwrap());
     let owner = match kind {
-        "A" => Owner::Addresses(stem()?),
-        "AAAA" if level > Level::PodA => Owner::Addresses(stem()?),
-        "SRV" => Owner::Srv(stem()?),
+        "A" => RecordKey::Addresses(stem()?),
+        "AAAA" if level > Level::PodA => RecordKey::Addresses(stem()?),
+        "SRV" => RecordKey::Srv(stem()?),
         "PTR" => {
             let name = Name::from_ascii(format!("{name}.")).unwrap();
-            Owner::Ptr(name.parse_arpa_name().unwrap().addr())
+            RecordKey::Ptr(name.parse_arpa_name().unwrap().addr())
         }
         _ => return None,
     };

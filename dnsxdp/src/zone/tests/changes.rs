@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::{build, endpoint, port, records, rules, service, slice};
-use crate::objects::{Change, Endpoint, EndpointSlice, Host, Key, Service, ServiceKind};
-use crate::zone::{Level, Owner, Rules, Zone};
+use crate::k8s::objects::{Change, Endpoint, EndpointSlice, Host, Key, Service, ServiceKind};
+use crate::zone::{Level, RecordKey, Rules, Zone};
 
 // Few values, so that they collide often.
 const SERVICES: [&str; 3] = ["a", "b", "c"];
@@ -131,8 +131,8 @@ fn following_what_is_touched_equals_a_rebuild() {
                     kernel.remove(&owner);
                     continue;
                 };
-                if let (Level::Cluster, Owner::Addresses(stem)) = (rules.level, &owner) {
-                    let member = Owner::Service(stem.last_labels(3));
+                if let (Level::Cluster, RecordKey::Addresses(stem)) = (rules.level, &owner) {
+                    let member = RecordKey::Service(stem.last_labels(3));
                     assert!(
                         kernel.contains_key(&member),
                         "seed {seed}: {stem} came early"
@@ -173,11 +173,11 @@ fn a_change_touches_only_what_it_affects() {
     zone.apply_slices(Change::Replace(slices), &mut touched);
     let stem = |text: &str| text.parse().unwrap();
     let expected = [
-        Owner::Addresses(stem("p-7.a.ns.svc")),
-        Owner::Ptr("10.1.0.7".parse().unwrap()),
-        Owner::Addresses(stem("a.ns.svc")),
-        Owner::Srv(stem("a.ns.svc")),
-        Owner::Srv(stem("_http._tcp.a.ns.svc")),
+        RecordKey::Addresses(stem("p-7.a.ns.svc")),
+        RecordKey::Ptr("10.1.0.7".parse().unwrap()),
+        RecordKey::Addresses(stem("a.ns.svc")),
+        RecordKey::Srv(stem("a.ns.svc")),
+        RecordKey::Srv(stem("_http._tcp.a.ns.svc")),
     ];
     assert_eq!(touched, expected);
 }

@@ -1,8 +1,8 @@
 //! Rules that the table of cases doesn't reach.
 
 use super::{build, endpoint, port, records, rules, service, slice};
-use crate::objects::{Endpoint, EndpointSlice, Host, ServiceKind};
-use crate::zone::{Domain, Level, MAX_V4, Owner, Record, Rules, Zone};
+use crate::k8s::objects::{Endpoint, EndpointSlice, Host, ServiceKind};
+use crate::zone::{Domain, Level, MAX_V4, Record, RecordKey, Rules, Zone};
 
 fn hostname(address: &str, name: &str) -> Endpoint {
     endpoint(address, Host::Hostname(name.into()))
@@ -20,10 +20,10 @@ fn headless(rules: Rules, slices: Vec<EndpointSlice>) -> Zone {
 fn owners(rules: Rules, endpoints: Vec<Endpoint>) -> String {
     let zone = headless(rules, vec![slice("s", "a", endpoints)]);
     let brief = records(&zone).into_keys().map(|owner| match owner {
-        Owner::Service(stem) => format!("set:{stem}"),
-        Owner::Addresses(stem) => stem.to_string(),
-        Owner::Srv(stem) => format!("srv:{stem}"),
-        Owner::Ptr(address) => format!("ptr:{address}"),
+        RecordKey::Service(stem) => format!("set:{stem}"),
+        RecordKey::Addresses(stem) => stem.to_string(),
+        RecordKey::Srv(stem) => format!("srv:{stem}"),
+        RecordKey::Ptr(address) => format!("ptr:{address}"),
     });
     brief.collect::<Vec<_>>().join(" ").replace(".ns.svc", "")
 }
@@ -94,7 +94,7 @@ fn a_doubtful_slice_leaves_only_the_other_slices_ptr() {
     let plain = slice("plain", "a", vec![hostname("10.0.0.2", "y")]);
     let zone = headless(rules(Level::Headless), vec![odd, plain]);
     let found: Vec<_> = records(&zone).into_keys().collect();
-    assert_eq!(found, [Owner::Ptr([10, 0, 0, 2].into())]);
+    assert_eq!(found, [RecordKey::Ptr([10, 0, 0, 2].into())]);
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn ptr_passes_for_a_cluster_ip_and_in_a_partial_view() {
             partial,
             ..rules(Level::Headless)
         };
-        records(&build(rules, services, slices)).contains_key(&Owner::Ptr(address))
+        records(&build(rules, services, slices)).contains_key(&RecordKey::Ptr(address))
     };
     assert!(has_ptr(false, Vec::new()));
     assert!(!has_ptr(false, vec![address]));
@@ -135,7 +135,7 @@ fn duplicates_and_blank_ports_take_a_share_of_the_srv_weight() {
     slices[1].ports.push(port("blank", None));
     slices[2].ports.clear();
     let zone = headless(rules(Level::Headless), slices.into());
-    let weights = |name: &str| match zone.lookup(&Owner::Srv(name.parse().unwrap())) {
+    let weights = |name: &str| match zone.lookup(&RecordKey::Srv(name.parse().unwrap())) {
         Some(Record::Srv { targets, .. }) => targets.iter().map(|srv| srv.weight).collect(),
         _ => Vec::new(),
     };
@@ -150,11 +150,11 @@ fn a_family_that_cannot_fit_is_cut_short_and_the_other_stays_whole() {
     let endpoints = many.chain([hostname("fd00::1", "y")]).collect();
     let zone = headless(rules(Level::Headless), vec![slice("s", "a", endpoints)]);
     let own = || "a.ns.svc".parse().unwrap();
-    let Some(Record::Addresses { v4, v6 }) = zone.lookup(&Owner::Addresses(own())) else {
+    let Some(Record::Addresses { v4, v6 }) = zone.lookup(&RecordKey::Addresses(own())) else {
         panic!("no record");
     };
     assert_eq!((v4.len(), v6.len()), (MAX_V4 + 1, 1));
-    assert_eq!(zone.lookup(&Owner::Srv(own())), None);
+    assert_eq!(zone.lookup(&RecordKey::Srv(own())), None);
 }
 
 #[test]

@@ -4,8 +4,8 @@ mod edges;
 
 use std::collections::BTreeMap;
 
-use super::{Domain, Level, Owner, Record, Rules, Zone};
-use crate::objects::{
+use super::{Domain, Level, Record, RecordKey, Rules, Zone};
+use crate::k8s::objects::{
     Change, Endpoint, EndpointSlice, Host, Key, Labels, Port, Protocol, Service, ServiceKind,
 };
 
@@ -62,7 +62,7 @@ fn build(rules: Rules, services: Vec<Service>, slices: Vec<EndpointSlice>) -> Zo
     zone
 }
 
-fn records(zone: &Zone) -> BTreeMap<Owner, Record> {
+fn records(zone: &Zone) -> BTreeMap<RecordKey, Record> {
     let mut records = BTreeMap::new();
     zone.for_each(|owner, record| {
         assert_eq!(zone.lookup(&owner).as_ref(), Some(&record), "{owner:?}");

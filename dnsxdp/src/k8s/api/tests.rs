@@ -16,8 +16,8 @@ use tokio::{
 };
 
 use crate::{
-    objects::{Change, Key, PolicyChange, ServiceKind},
-    source::{self, Args, Event},
+    k8s::objects::{Change, Key, PolicyChange, ServiceKind},
+    k8s::{self, Args, Event},
 };
 
 const OK: &str = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n";
@@ -62,9 +62,7 @@ impl Stage {
             max_stale: Duration::from_secs(3),
             ..Args::default()
         };
-        let events = source::start(&args, &mut Registry::default())
-            .await
-            .unwrap();
+        let events = k8s::start(&args, &mut Registry::default()).await.unwrap();
         Self { events, requests }
     }
 
@@ -91,7 +89,7 @@ impl Stage {
         .await
     }
 
-    async fn next_services(&mut self) -> Change<crate::objects::Service> {
+    async fn next_services(&mut self) -> Change<crate::k8s::objects::Service> {
         self.next(|event| {
             if let Event::Services(change) = event {
                 Some(change)

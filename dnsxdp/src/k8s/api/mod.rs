@@ -24,7 +24,7 @@ pub use connection::client;
 pub(super) use query::Resource;
 
 use super::{Args, Event, Metrics, cluster_dns::DnsTracker};
-use crate::objects::{Change, ClusterDns, EndpointSlice, Object, Service};
+use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Object, Service};
 use connection::Connection;
 use query::Query;
 use supervisor::Supervisor;

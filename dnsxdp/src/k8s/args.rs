@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 use anyhow::{Context, Result};
 
 use super::Selector;
-use crate::objects::Key;
+use crate::k8s::objects::Key;
 
 const MAX_STALE: Duration = Duration::from_secs(30);
 

@@ -15,8 +15,8 @@ use super::{
     parse::{self, Manifest, shown},
 };
 use crate::{
-    objects::{Change, ClusterDns, EndpointSlice, Service},
-    source::{Args, cluster_dns::DnsTracker},
+    k8s::objects::{Change, ClusterDns, EndpointSlice, Service},
+    k8s::{Args, cluster_dns::DnsTracker},
 };
 
 /// Files are read once they have been still for this long. It is longer than a tick of the clock
@@ -181,10 +181,7 @@ impl Store {
         let slices: BTreeMap<_, _> = slices.map(|slice| (&slice.key, slice)).collect();
 
         let mut tracker = DnsTracker::new(&args.dns_service);
-        for key in [
-            &args.dns_service,
-            &crate::source::cluster_dns::api_service(),
-        ] {
+        for key in [&args.dns_service, &crate::k8s::cluster_dns::api_service()] {
             if let Some((service, _)) = services.get(key) {
                 let change = Change::Apply(service.clone());
                 tracker.see_dns_service(&change);

@@ -15,7 +15,7 @@ use compact_str::CompactString;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::objects::{EndpointSlice, Labels, Object, Service, decode, printable};
+use crate::k8s::objects::{EndpointSlice, Labels, Object, Service, decode, printable};
 use documents::Document;
 
 /// How deep maps and lists may nest.

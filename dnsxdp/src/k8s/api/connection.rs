@@ -20,7 +20,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
 
 use super::failure::Failure;
-use crate::{objects::printable, source::Metrics};
+use crate::k8s::{Metrics, objects::printable};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// Reading the credentials may run a program, so a burst of refusals does it once.

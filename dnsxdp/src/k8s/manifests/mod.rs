@@ -16,7 +16,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Args, Event, Metrics};
-use crate::objects::{Change, ClusterDns, EndpointSlice, Service};
+use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Service};
 use store::Store;
 
 /// Files are polled, which sees through swapped symlinks, bind mounts and network file systems

@@ -17,7 +17,7 @@ use super::{
     failure::Failure,
     query::Query,
 };
-use crate::objects::{Change, Object, decode, printable};
+use crate::k8s::objects::{Change, Object, decode, printable};
 
 /// The API server's own limit on a request.
 const PAGE_LIMIT: Duration = Duration::from_mins(1);

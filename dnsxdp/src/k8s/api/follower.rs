@@ -13,7 +13,7 @@ use super::{
     query::Query,
     watch::{News, Watch},
 };
-use crate::objects::{Change, Key, Object};
+use crate::k8s::objects::{Change, Key, Object};
 
 /// The length of a watch after a gap, when the lease may be short and a proof is needed soon.
 const BRIEF_SECONDS: u32 = 1;

@@ -13,7 +13,7 @@ use super::{
     list::admit,
     query::Query,
 };
-use crate::objects::{Change, Object};
+use crate::k8s::objects::{Change, Object};
 
 /// etcd stores no object of over 1.5 MiB, unless told to.
 const MAX_EVENT_BYTES: usize = 32 << 20;

@@ -14,11 +14,11 @@ type Value = [u64; 32 << 10];
 const USAGE: usize = 2;
 const HEADER: usize = USAGE + 3;
 
-pub struct Notice {
+pub struct StatusMap {
     words: Mapping,
 }
 
-impl Notice {
+impl StatusMap {
     pub(super) fn create(pin: &Path) -> Result<Self> {
         let map: Array<MapData, Value> = Array::create(1, MAPPABLE)?;
         map.map().pin(pin)?;

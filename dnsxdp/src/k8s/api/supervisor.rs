@@ -16,8 +16,8 @@ use super::{
     query::Query,
 };
 use crate::{
-    objects::{Change, ClusterDns, EndpointSlice, Labels, Object, PolicyChange, Service},
-    source::{Args, BACKLOG, Event, cluster_dns::DnsTracker},
+    k8s::objects::{Change, ClusterDns, EndpointSlice, Labels, Object, PolicyChange, Service},
+    k8s::{Args, BACKLOG, Event, cluster_dns::DnsTracker},
 };
 
 /// How often the same failure is logged.

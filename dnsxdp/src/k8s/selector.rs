@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use kube::core::{Expression, SelectorExt};
 
-use crate::objects::Labels;
+use crate::k8s::objects::Labels;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selector(kube::core::Selector);

@@ -1,6 +1,6 @@
 //! Picks the cluster's DNS out of the Services and slices that go by.
 
-use crate::objects::{Change, ClusterDns, EndpointSlice, Key, Service};
+use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Key, Service};
 
 /// The Service of the API server itself.
 pub(super) fn api_service() -> Key {

@@ -5,6 +5,7 @@ mod args;
 mod cluster_dns;
 pub mod manifests;
 mod metrics;
+pub mod objects;
 mod selector;
 
 use std::time::Instant;
@@ -17,7 +18,7 @@ pub use api::client;
 pub use args::Args;
 pub use selector::Selector;
 
-use crate::objects::{Change, ClusterDns, EndpointSlice, PolicyChange, Service};
+use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, PolicyChange, Service};
 use metrics::Metrics;
 
 /// How many events may wait for their reader before the source does.

@@ -4,7 +4,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
 use super::*;
-use crate::objects::{Host, Key, ServiceKind};
+use crate::k8s::objects::{Host, Key, ServiceKind};
 
 const PLAIN: &str = "\
 apiVersion: v1

@@ -5,8 +5,8 @@ use kube::core::params::{ListParams, WatchParams};
 
 use super::failure::Failure;
 use crate::{
-    objects::{Key, Labels},
-    source::{Args, cluster_dns::api_service},
+    k8s::objects::{Key, Labels},
+    k8s::{Args, cluster_dns::api_service},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

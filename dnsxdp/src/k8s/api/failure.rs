@@ -5,7 +5,7 @@ use std::{error::Error, time::Duration};
 use http::StatusCode;
 
 use super::Resource;
-use crate::objects::printable;
+use crate::k8s::objects::printable;
 
 #[derive(Debug)]
 pub enum Failure {
