@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    dnsxdp::cli::main()
+    dnsxdp::main()
 }

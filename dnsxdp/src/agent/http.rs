@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use super::Readiness;
+use super::report::Readiness;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST: usize = 16 << 10;
@@ -47,30 +47,30 @@ pub async fn serve(
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely.
+            // `accept` most likely ran out of file descriptors.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        // The oldest makes way, so that idle connections can't lock out the kubelet's probes.
+        // The oldest connection is closed, so that idle connections can't lock out the kubelet's probes.
         open.retain(|task| !task.is_finished());
         if open.len() >= MAX_CONNECTIONS
             && let Some(oldest) = open.pop_front()
         {
             oldest.abort();
         }
-        open.push_back(spawn_local(converse(stream, routes.clone())));
+        open.push_back(spawn_local(serve_connection(stream, routes.clone())));
         tokio::task::yield_now().await;
     }
 }
 
-async fn converse(stream: TcpStream, routes: Rc<Routes>) {
+async fn serve_connection(stream: TcpStream, routes: Rc<Routes>) {
     let service =
         service_fn(|request| std::future::ready(Ok::<_, Infallible>(routes.answer(&request))));
     let connection = http1::Builder::new()
         .keep_alive(false)
         .max_buf_size(MAX_REQUEST)
         .serve_connection(TokioIo::new(stream), service);
-    // A client's failure is its own business.
+    // A client that errs or is too slow just loses its connection.
     let _ = timeout(MAX_TIME, connection).await;
 }
 

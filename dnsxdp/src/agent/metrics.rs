@@ -12,7 +12,6 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
-use super::lease::Lease;
 use crate::kernel::{QueryCounters, Usage};
 
 pub(super) struct Metrics {
@@ -20,11 +19,12 @@ pub(super) struct Metrics {
     capacity: Gauge,
     left_out: Gauge,
     pub ready: Gauge,
+    pub lease_end: watch::Sender<Option<Instant>>,
     programming: Histogram,
 }
 
 impl Metrics {
-    pub fn register(registry: &mut Registry, counters: QueryCounters, lease: &Lease) -> Self {
+    pub fn register(registry: &mut Registry, counters: QueryCounters) -> Self {
         let mut gauge = |name, help| {
             let gauge = Gauge::default();
             registry.register(name, help, gauge.clone());
@@ -44,6 +44,7 @@ impl Metrics {
                 "ready",
                 "1 once the records are synced and the hooks attached",
             ),
+            lease_end: watch::Sender::default(),
             programming: Histogram::new(exponential_buckets(0.001, 2.0, 20)),
         };
         registry.register(
@@ -53,7 +54,7 @@ impl Metrics {
         );
         registry.register_collector(Box::new(AtScrape {
             counters,
-            lease_end: lease.end(),
+            lease_end: metrics.lease_end.subscribe(),
         }));
         metrics
     }
@@ -66,14 +67,14 @@ impl Metrics {
     }
 
     pub fn programmed(&self, changed_at: SystemTime) {
-        // A time ahead of this node's clock tells nothing.
+        // `elapsed` fails if the slice's time is ahead of this node's clock.
         if let Ok(elapsed) = changed_at.elapsed() {
             self.programming.observe(elapsed.as_secs_f64());
         }
     }
 }
 
-/// What changes without the agent's doing.
+/// The metrics that change outside the agent's loop, and so are read at each scrape.
 struct AtScrape {
     counters: QueryCounters,
     lease_end: watch::Receiver<Option<Instant>>,

@@ -8,13 +8,15 @@ use serde::{Deserialize, Serialize};
 use crate::hooks::Hooked;
 use crate::kernel::Usage;
 use crate::upstream::AuditState;
+use crate::zone::Level;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Readiness {
     Listing,
     Learning,
     Attaching,
-    /// It stays so. Were it to follow the lease, an ailing API server would hear from every node.
+    /// Final. If readiness followed the lease, an API server in trouble would get a Pod status update
+    /// from every node.
     Ready,
 }
 
@@ -30,16 +32,15 @@ impl Readiness {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
+pub struct AgentState {
     pub readiness: Readiness,
-    /// As `--answer` spells it.
-    pub level: String,
+    pub level: Level,
     pub domain: Option<String>,
     pub ttl: Option<u32>,
     pub pod_names: Option<bool>,
     pub dns_addresses: Vec<IpAddr>,
     pub dry_run: bool,
-    /// It changes so often that the status map holds it apart.
+    /// Changes with every record, so the status map holds it outside the JSON.
     #[serde(skip)]
     pub usage: Usage,
     /// There is no audit with `--manifests`.

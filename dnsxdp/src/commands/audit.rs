@@ -1,7 +1,7 @@
 //! `dnsxdp audit`: compares every record in the kernel with the cluster's DNS.
 
 use std::io::{self, Write};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use super::output::{self, BAD, Escaped, FINDING, GOOD, TROUBLE, WARN};
 use super::pinned;
 use super::progress::Bar;
+use crate::config::DnsAddressFlag;
 use crate::k8s::objects::ClusterDns;
 use crate::kernel::{Contents, Inspector, RecordSet};
 use crate::upstream::{self, Check, Client, Expected, Verdict};
@@ -32,19 +33,16 @@ Example:
   dnsxdp audit --rate 50
 
 Exit codes: 0 all agree, 1 some differ, 2 some could not be compared")]
+#[command(mut_arg("dns_address", |flag| {
+    flag.help("Ask this server, over TCP [default: the agent's DNS addresses]")
+}))]
 pub struct Args {
     /// The most queries to send in a second
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     rate: u32,
 
-    /// Ask this server, over TCP [default: the agent's DNS addresses]
-    #[arg(
-        long,
-        env = "DNSXDP_DNS_ADDRESS",
-        value_name = "IP",
-        value_delimiter = ','
-    )]
-    dns_address: Vec<IpAddr>,
+    #[command(flatten)]
+    servers: DnsAddressFlag,
 
     #[command(flatten)]
     pinned: pinned::Args,
@@ -66,17 +64,17 @@ struct Item {
 }
 
 pub async fn run(args: &Args) -> Result<ExitCode> {
-    let inspector = Inspector::open(&args.pinned.pin_dir)?;
+    let inspector = Inspector::open(&args.pinned.pins.pin_dir)?;
     let report = pinned::report(&inspector)?;
-    let level = pinned::level(&report)?;
+    let level = report.level;
     let domain: Domain = report
         .domain
         .context("the agent has no records yet; `dnsxdp status` says why")?
         .parse()?;
-    let given = if args.dns_address.is_empty() {
+    let given = if args.servers.dns_address.is_empty() {
         &report.dns_addresses
     } else {
-        &args.dns_address
+        &args.servers.dns_address
     };
     let mut asker = Asker::new(upstream::servers(&ClusterDns::default(), given), args.rate);
 

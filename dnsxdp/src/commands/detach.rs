@@ -1,11 +1,11 @@
 //! `dnsxdp detach`: removes whatever `--keep-attached` or a killed agent left.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::stop::Stop;
+use crate::config::PinDirFlag;
 use crate::hooks::{self, Leftovers};
 use crate::kernel::PinDir;
 
@@ -13,22 +13,16 @@ use crate::kernel::PinDir;
 #[derive(Clone, Debug, clap::Args)]
 #[command(after_help = "Example:\n  dnsxdp detach --wait 10s")]
 pub struct Args {
-    /// The folder of the agent's pins
-    #[arg(
-        long,
-        env = "DNSXDP_PIN_DIR",
-        value_name = "DIR",
-        default_value = super::DEFAULT_PIN_DIR
-    )]
-    pub pin_dir: PathBuf,
+    #[command(flatten)]
+    pins: PinDirFlag,
 
     /// How long to wait for a running agent to end
     #[arg(long, env = "DNSXDP_WAIT", value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
-    pub wait: Duration,
+    wait: Duration,
 
     /// Do nothing until SIGTERM or SIGINT. The chart detaches this way when it is uninstalled
     #[arg(long, hide = true)]
-    pub when_stopped: bool,
+    when_stopped: bool,
 }
 
 pub async fn run(args: &Args) -> Result<()> {
@@ -38,13 +32,13 @@ pub async fn run(args: &Args) -> Result<()> {
         stop.asked().await;
     }
 
-    let pin_dir = if let Some(pin_dir) = PinDir::try_lock(&args.pin_dir)? {
+    let pin_dir = if let Some(pin_dir) = PinDir::try_lock(&args.pins.pin_dir)? {
         pin_dir
     } else {
         let wait = humantime::format_duration(args.wait);
         eprintln!("An agent is running; waiting up to {wait} for it to end.");
         let locked = tokio::select! {
-            locked = tokio::time::timeout(args.wait, PinDir::lock(&args.pin_dir)) => locked.ok(),
+            locked = tokio::time::timeout(args.wait, PinDir::lock(&args.pins.pin_dir)) => locked.ok(),
             () = stop.asked() => None,
         };
         locked.context("an agent is still running, so nothing was removed: stop it first")??

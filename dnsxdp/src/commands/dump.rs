@@ -58,7 +58,7 @@ struct Records {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let inspector = Inspector::open(&args.pinned.pin_dir)?;
+    let inspector = Inspector::open(&args.pinned.pins.pin_dir)?;
     let contents = Contents::open(&inspector)?;
     let mut dump = Dump {
         records: Vec::new(),
@@ -88,7 +88,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         dump.bpftool = sets
             .iter()
-            .map(|set| lookup_command(&args.pinned.pin_dir, set))
+            .map(|set| lookup_command(&args.pinned.pins.pin_dir, set))
             .collect();
         dump.bpftool.dedup();
         sets

@@ -1,32 +1,23 @@
 //! How `status`, `dump`, `top` and `audit` find the agent of this node.
 
-use std::path::PathBuf;
+use anyhow::{Context, Result, ensure};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use clap::ValueEnum;
-
-use crate::agent::Report;
+use crate::agent::AgentState;
+use crate::config::PinDirFlag;
 use crate::kernel::{Inspector, Outcome};
-use crate::zone::Level;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "pinned")]
 pub struct Args {
-    /// The folder of the agent's pins
-    #[arg(
-        long,
-        env = "DNSXDP_PIN_DIR",
-        value_name = "DIR",
-        default_value = super::DEFAULT_PIN_DIR
-    )]
-    pub pin_dir: PathBuf,
+    #[command(flatten)]
+    pub pins: PinDirFlag,
 
     /// Print JSON
     #[arg(long)]
     pub json: bool,
 }
 
-pub fn report(inspector: &Inspector) -> Result<Report> {
+pub fn report(inspector: &Inspector) -> Result<AgentState> {
     let status_map = inspector.status_map()?;
     let message = status_map.read()?;
     ensure!(
@@ -35,14 +26,10 @@ pub fn report(inspector: &Inspector) -> Result<Report> {
     );
     let report = serde_json::from_slice(&message)
         .context("the agent is of another version: use its own dnsxdp binary")?;
-    Ok(Report {
+    Ok(AgentState {
         usage: status_map.usage(),
         ..report
     })
-}
-
-pub fn level(report: &Report) -> Result<Level> {
-    Level::from_str(&report.level, false).map_err(|error| anyhow!(error))
 }
 
 /// What an outcome means, for someone who hasn't read the manual.

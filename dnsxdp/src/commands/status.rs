@@ -11,10 +11,11 @@ use serde::Serialize;
 use super::output::{self, BAD, BOLD, Escaped, FINDING, GOOD, WARN};
 use super::pinned;
 use super::queries::Queries;
-use crate::agent::{Readiness, Report};
+use crate::agent::{AgentState, Readiness};
 use crate::hooks::{HookKind, Hooked, InterfaceRole};
 use crate::kernel::Inspector;
 use crate::upstream::AuditState;
+use crate::zone::Level;
 
 /// Show whether the kernel answers on this node, on which interfaces, and how much
 #[derive(Debug, clap::Args)]
@@ -38,7 +39,7 @@ struct Status {
 
 #[derive(Serialize)]
 struct Details {
-    level: String,
+    level: Level,
     dry_run: bool,
     denying: bool,
     domain: Option<String>,
@@ -84,8 +85,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn read(args: &pinned::Args) -> Result<Status> {
-    let inspector = match Inspector::open(&args.pin_dir) {
-        Err(error) if Inspector::is_absent(&args.pin_dir) => {
+    let inspector = match Inspector::open(&args.pins.pin_dir) {
+        Err(error) if Inspector::is_absent(&args.pins.pin_dir) => {
             return Ok(Status {
                 answering: false,
                 reason: Some(error.to_string()),
@@ -123,7 +124,7 @@ fn read(args: &pinned::Args) -> Result<Status> {
 }
 
 /// The first thing to mend, if the kernel answers nobody.
-fn obstacle(report: &Report, agent_runs: bool, lease: Duration) -> Option<String> {
+fn obstacle(report: &AgentState, agent_runs: bool, lease: Duration) -> Option<String> {
     let reason = if !agent_runs {
         "the agent was killed, and what follows is its last state: start it again, or run `dnsxdp detach`"
     } else if report.readiness != Readiness::Ready {
@@ -162,8 +163,8 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     writeln!(out)?;
     let mut row =
         |label: &str, value: String| writeln!(out, "{BOLD}{label:<14}{BOLD:#}{}", Escaped(value));
-    let nxdomain = match (agent.level.as_str(), agent.denying) {
-        ("cluster", false) => ", but no NXDOMAIN for now",
+    let nxdomain = match (agent.level, agent.denying) {
+        (Level::Cluster, false) => ", but no NXDOMAIN for now",
         _ => "",
     };
     row("Level", format!("{}{nxdomain}", agent.level))?;
@@ -202,7 +203,7 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
                     .join(": ")
             };
             row("Audit", format!("answers {}", text(answers)))?;
-            if agent.level == "cluster" {
+            if agent.level >= Level::Cluster {
                 row("", format!("denials {}", text(denials)))?;
             }
         }

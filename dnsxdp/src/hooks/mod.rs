@@ -21,7 +21,7 @@ use std::path::Path;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use prometheus_client::registry::Registry;
 use tokio::io::{Interest, unix::AsyncFd};
 use tokio::sync::{mpsc, watch};
@@ -37,70 +37,28 @@ use worker::Worker;
 
 use crate::k8s::objects::{ClusterDns, PolicyChange};
 use crate::kernel::{Interfaces, Programs};
-use crate::policy::{Clients, Policy};
+use crate::policy::Policy;
 
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "hooks")]
-#[command(next_help_heading = "Interfaces and clients")]
-pub struct Args {
-    /// Uplinks on which to answer clients off the node, with native XDP; `auto` is the default
-    /// route's. Some drivers reset the link when XDP is attached or detached
-    #[arg(
-        long,
-        env = "DNSXDP_INTERFACE",
-        value_name = "NAME",
-        value_delimiter = ','
-    )]
-    pub interface: Vec<String>,
-
-    /// Leave XDP on the uplinks at exit, so that the next agent swaps the program without a reset.
-    /// `dnsxdp detach` removes it
-    #[arg(long, env = "DNSXDP_KEEP_ATTACHED")]
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Names of interfaces, or `auto`.
+    pub uplinks: Vec<String>,
     pub keep_attached: bool,
-
-    /// The node's ends of the pods' veths, as names with * and ? [default: every veth that leads to
-    /// a pod, or none if --interface is given]
-    #[arg(
-        long,
-        env = "DNSXDP_POD_INTERFACES",
-        value_name = "GLOB",
-        value_delimiter = ','
-    )]
+    /// Globs of names.
     pub pod_interfaces: Vec<String>,
-
-    /// The hook on pods' veths
-    #[arg(
-        long,
-        env = "DNSXDP_POD_HOOK",
-        value_name = "HOOK",
-        value_enum,
-        default_value_t
-    )]
     pub pod_hook: PodHook,
-
-    /// Which pods are answered, if their NetworkPolicies allow it
-    #[arg(
-        long,
-        env = "DNSXDP_CLIENTS",
-        value_name = "WHICH",
-        value_enum,
-        default_value_t
-    )]
-    pub clients: Clients,
 }
 
-impl Args {
+impl Options {
     pub fn uses_xdp(&self) -> bool {
-        !self.interface.is_empty() || self.pod_hook == PodHook::Xdp
+        !self.uplinks.is_empty() || self.pod_hook == PodHook::Xdp
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PodHook {
-    /// tc ingress, which costs a pod's other traffic next to nothing
-    #[default]
     Tc,
-    /// Generic XDP, which slows a pod's other traffic
+    /// Generic XDP.
     Xdp,
 }
 
@@ -119,23 +77,18 @@ pub struct Hooks {
 
 /// Cleans up after an earlier agent and starts the thread. The caller holds the lock on `pin_dir`.
 ///
-/// Nothing new is attached before the first [`Input::Live`]. Unless `policed`, every client is answered.
+/// Nothing new is attached before the first [`Input::Live`]. Without a `policy`, every client is answered.
 pub fn start(
-    args: &Args,
+    options: &Options,
     mut programs: Programs,
     interfaces: Interfaces,
     pin_dir: &Path,
-    policed: bool,
+    policy: Option<Policy>,
     registry: &mut Registry,
 ) -> Result<Hooks> {
-    ensure!(
-        policed || args.clients == Clients::All,
-        "--clients opt-in needs the pods' labels, which --manifests doesn't read; \
-         choose clients with --pod-interfaces instead"
-    );
     let monitor = Monitor::open().context("listening for new interfaces")?;
     let mut netlink = Netlink::open().context("opening netlink")?;
-    let scope = Scope::new(args, &mut netlink)?;
+    let scope = Scope::new(options, &mut netlink)?;
     let attacher = Attacher {
         netlink,
         xdp: (programs.xdp().fd().ok())
@@ -143,11 +96,10 @@ pub fn start(
             .transpose()?,
         tc: programs.tc().fd()?.as_fd().try_clone_to_owned()?,
         kept: Kept::new(pin_dir),
-        keep_attached: args.keep_attached,
+        keep_attached: options.keep_attached,
         own_qdiscs: HashSet::new(),
     };
-    let policy = policed.then(|| Policy::new(args.clients));
-    let mut ports = Ports::new(scope, args.pod_hook, attacher, interfaces, policy);
+    let mut ports = Ports::new(scope, options.pod_hook, attacher, interfaces, policy);
     (ports.take_over()).context("cleaning up after an earlier agent")?;
 
     let runtime = tokio::runtime::Builder::new_current_thread()

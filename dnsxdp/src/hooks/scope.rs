@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::net::if_::if_nametoindex;
 use wildmatch::WildMatch;
 
-use super::Args;
+use super::Options;
 use super::device::{self, Device};
 use super::netlink::Netlink;
 use super::status::InterfaceRole;
@@ -24,10 +24,10 @@ struct Uplink {
 }
 
 impl Scope {
-    pub fn new(args: &Args, netlink: &mut Netlink) -> Result<Self> {
+    pub fn new(options: &Options, netlink: &mut Netlink) -> Result<Self> {
         let devices = Device::all(netlink).context("listing the network interfaces")?;
         let mut uplinks: Vec<Uplink> = Vec::new();
-        for name in &args.interface {
+        for name in &options.uplinks {
             for device in find(name, &devices, netlink)? {
                 ensure!(
                     device.ethernet,
@@ -41,10 +41,10 @@ impl Scope {
                 }
             }
         }
-        let mut pod_names: Vec<_> = (args.pod_interfaces.iter())
+        let mut pod_names: Vec<_> = (options.pod_interfaces.iter())
             .map(|glob| WildMatch::new(glob))
             .collect();
-        for (glob, text) in pod_names.iter().zip(&args.pod_interfaces) {
+        for (glob, text) in pod_names.iter().zip(&options.pod_interfaces) {
             let matches = |it: &Device| it.leads_elsewhere() && glob.matches(&it.name);
             if !devices.iter().any(matches) {
                 tracing::warn!(

@@ -1,11 +1,11 @@
 //! Where the cluster's objects come from: the API server, or manifests on disk.
 
 mod api;
-mod args;
 mod cluster_dns;
 pub mod manifests;
 mod metrics;
 pub mod objects;
+mod options;
 mod selector;
 
 use std::time::Instant;
@@ -15,7 +15,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;
 
 pub use api::client;
-pub use args::Args;
+pub use options::{Options, is_node_name};
 pub use selector::Selector;
 
 use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, PolicyChange, Service};
@@ -40,7 +40,7 @@ pub enum Event {
 ///
 /// It fails on what waiting can't mend, such as a broken manifest or a missing kubeconfig. Trouble
 /// with the API server is logged and retried.
-pub async fn start(args: &Args, registry: &mut Registry) -> Result<mpsc::Receiver<Event>> {
+pub async fn start(args: &Options, registry: &mut Registry) -> Result<mpsc::Receiver<Event>> {
     let metrics = Metrics::register(registry);
     let (events, receiver) = mpsc::channel(BACKLOG);
     match &args.manifests {
@@ -51,7 +51,7 @@ pub async fn start(args: &Args, registry: &mut Registry) -> Result<mpsc::Receive
 }
 
 /// Reads the source once, without retrying.
-pub async fn snapshot(args: &Args) -> Result<(Vec<Service>, Vec<EndpointSlice>, ClusterDns)> {
+pub async fn snapshot(args: &Options) -> Result<(Vec<Service>, Vec<EndpointSlice>, ClusterDns)> {
     match &args.manifests {
         Some(path) => manifests::snapshot(path, args),
         None => api::snapshot(args).await,

@@ -10,7 +10,7 @@ use crate::k8s::objects::Labels;
 pub struct Selector(kube::core::Selector);
 
 impl Selector {
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.selects_all()
     }
 

@@ -29,7 +29,7 @@ pub const ENABLED_LABEL: &str = "dnsxdp/enabled";
 const USUAL_DNS_NAMESPACE: &str = "kube-system";
 const DNS_PORT: u16 = 53;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Clients {
     /// Every pod, unless it or its namespace is labelled dnsxdp/enabled=false
     #[default]

@@ -9,7 +9,7 @@ use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::{RData, RecordType};
 
 use super::check::name_text;
-use super::{Args, AuditState, Client, Findings};
+use super::{AuditState, Client, Findings, Options};
 use crate::k8s::objects::{ClusterDns, Host};
 use crate::zone::{Domain, Stem, dashed, reverse_name};
 
@@ -18,7 +18,7 @@ const API_SERVICE: &str = "kubernetes.default.svc";
 const TTL_WINDOW: Duration = Duration::from_mins(5);
 
 /// Learns once what `args` leave open. `pod_names` stays `None` if nothing shows it.
-pub async fn learn(args: &Args, client: &mut Client, dns: &ClusterDns) -> Result<Findings> {
+pub async fn learn(args: &Options, client: &mut Client, dns: &ClusterDns) -> Result<Findings> {
     let mut learner = Learner::new(args);
     let outcome = learner.learn(client, dns, true).await;
     let findings = learner.findings();
@@ -29,7 +29,7 @@ pub async fn learn(args: &Args, client: &mut Client, dns: &ClusterDns) -> Result
 }
 
 pub(super) struct Learner {
-    given: Args,
+    given: Options,
     domain: Option<Domain>,
     /// Measured even if a TTL is given, as it is how long the cluster's DNS may lag.
     ttls: Ttls,
@@ -41,7 +41,7 @@ pub(super) struct Learner {
 }
 
 impl Learner {
-    pub(super) fn new(args: &Args) -> Self {
+    pub(super) fn new(args: &Options) -> Self {
         Self {
             given: args.clone(),
             domain: args.cluster_domain.clone(),

@@ -16,7 +16,7 @@ mod update;
 
 pub use name::{Domain, MAX_LABEL, MAX_NAME, Stem, dashed, is_label, reverse_name};
 pub use record::{MAX_V4, MAX_V6, Record, RecordKey, SrvTarget};
-pub use rules::{Args, Level, Rules};
+pub use rules::{Level, Options, Rules};
 
 /// Until it has rules, a zone only stores objects: it has no records, and no change touches any.
 #[derive(Default)]

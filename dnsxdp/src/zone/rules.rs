@@ -5,7 +5,19 @@ use std::fmt;
 use super::{Domain, MAX_NAME, RecordKey, Stem};
 
 /// How much the kernel answers. Each level includes those before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
 pub enum Level {
     /// A records of the pods behind headless Services
     #[default]
@@ -26,26 +38,10 @@ impl fmt::Display for Level {
     }
 }
 
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "zone")]
-pub struct Args {
-    /// Which queries the kernel answers
-    #[arg(
-        long,
-        env = "DNSXDP_ANSWER",
-        value_enum,
-        value_name = "LEVEL",
-        default_value_t
-    )]
+/// The part of the [`Rules`] that flags give.
+#[derive(Clone, Debug)]
+pub struct Options {
     pub answer: Level,
-
-    /// Leave this name, and all names under it, to the cluster's DNS
-    #[arg(
-        long,
-        env = "DNSXDP_ALWAYS_PASS",
-        value_name = "NAME",
-        value_delimiter = ','
-    )]
     pub always_pass: Vec<Domain>,
 }
 

@@ -93,7 +93,7 @@ impl Cluster {
         let Ok(client) = self.dns.get_mut() else {
             return (domain, pod_names);
         };
-        let args = upstream::Args {
+        let args = upstream::Options {
             cluster_domain: domain.clone(),
             ttl: Some(0),
             endpoint_pod_names: pod_names,

@@ -16,7 +16,7 @@ use terminal_size::{Height, Width, terminal_size};
 use super::output::{self, FINDING};
 use super::pinned;
 use super::queries::Queries;
-use crate::agent::Report;
+use crate::agent::AgentState;
 use crate::kernel::{Contents, Inspector};
 use query::Query;
 use summary::{Summary, Tallies};
@@ -82,7 +82,7 @@ fn watch(args: &Args) -> Result<ExitCode> {
         (false, true) => Mode::Screen,
         (false, false) => Mode::Lines,
     };
-    let inspector = Inspector::open(&args.pinned.pin_dir)?;
+    let inspector = Inspector::open(&args.pinned.pins.pin_dir)?;
     let (contents, counters) = (Contents::open(&inspector)?, inspector.counters()?);
     let mut report = pinned::report(&inspector)?;
     let mut sampler = inspector.sampler()?;
@@ -154,7 +154,7 @@ fn watch(args: &Args) -> Result<ExitCode> {
 }
 
 /// The pod behind an interface, or else the interface's name.
-fn place(index: u32, report: &Report) -> String {
+fn place(index: u32, report: &AgentState) -> String {
     let name = nix::net::if_::if_indextoname(index).ok();
     let name = name.map(|name| name.to_string_lossy().into_owned());
     // In another network namespace than the agent's, the index means something else.

@@ -12,9 +12,8 @@ use serde::Serialize;
 use super::advice::Passed;
 use super::query::Query;
 use super::tally::Tally;
-use crate::agent::Report;
+use crate::agent::AgentState;
 use crate::commands::output::{BOLD, DIM, Escaped, share};
-use crate::commands::pinned;
 use crate::commands::queries::Queries;
 use crate::kernel::{Contents, Outcome};
 
@@ -77,7 +76,7 @@ impl Summary {
         queries: Queries,
         tallies: &Tallies,
         rows: usize,
-        report: &Report,
+        report: &AgentState,
         contents: &Contents,
     ) -> Result<Self> {
         let domain = report.domain.as_deref().unwrap_or_default();
@@ -90,7 +89,7 @@ impl Summary {
                     r#type,
                     outcome: *outcome,
                     domain,
-                    level: pinned::level(report)?,
+                    level: report.level,
                     is_held: !contents.of(name, domain)?.is_empty(),
                     denies: report.denies,
                     is_full: report.usage.left_out > 0,

@@ -23,13 +23,17 @@ use tokio::sync::mpsc;
 pub use connection::client;
 pub(super) use query::Resource;
 
-use super::{Args, Event, Metrics, cluster_dns::DnsTracker};
+use super::{Event, Metrics, Options, cluster_dns::DnsTracker};
 use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Object, Service};
 use connection::Connection;
 use query::Query;
 use supervisor::Supervisor;
 
-pub(super) async fn start(args: &Args, metrics: Metrics, out: mpsc::Sender<Event>) -> Result<()> {
+pub(super) async fn start(
+    args: &Options,
+    metrics: Metrics,
+    out: mpsc::Sender<Event>,
+) -> Result<()> {
     let node = args.node()?;
     let connection = Connection::open(args.kubeconfig.as_deref(), metrics).await?;
     tracing::info!(server = connection.server, node, "following the API server");
@@ -43,7 +47,7 @@ pub(super) async fn start(args: &Args, metrics: Metrics, out: mpsc::Sender<Event
 }
 
 pub(super) async fn snapshot(
-    args: &Args,
+    args: &Options,
 ) -> Result<(Vec<Service>, Vec<EndpointSlice>, ClusterDns)> {
     let connection = Connection::open(args.kubeconfig.as_deref(), Metrics::default()).await?;
     let (mut services, mut slices) = (Vec::new(), Vec::new());

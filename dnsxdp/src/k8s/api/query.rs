@@ -6,7 +6,7 @@ use kube::core::params::{ListParams, WatchParams};
 use super::failure::Failure;
 use crate::{
     k8s::objects::{Key, Labels},
-    k8s::{Args, cluster_dns::api_service},
+    k8s::{Options, cluster_dns::api_service},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl Query {
     }
 
     /// The Services or slices to make records of. The API can't select several namespaces at once.
-    pub fn records(resource: Resource, args: &Args) -> Vec<Self> {
+    pub fn records(resource: Resource, args: &Options) -> Vec<Self> {
         let selected = Self {
             labels: args.labels().map(ToString::to_string),
             ..Self::all(resource)

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     k8s::objects::{Change, ClusterDns, EndpointSlice, Labels, Object, PolicyChange, Service},
-    k8s::{Args, BACKLOG, Event, cluster_dns::DnsTracker},
+    k8s::{BACKLOG, Event, Options, cluster_dns::DnsTracker},
 };
 
 /// How often the same failure is logged.
@@ -51,7 +51,7 @@ type Closed = mpsc::error::SendError<Event>;
 
 pub struct Supervisor {
     connection: Arc<Connection>,
-    args: Args,
+    args: Options,
     partial: bool,
     out: mpsc::Sender<Event>,
     reports: mpsc::Sender<(u64, Report<Seen>)>,
@@ -71,7 +71,7 @@ pub struct Supervisor {
 impl Supervisor {
     pub async fn run(
         connection: Arc<Connection>,
-        args: Args,
+        args: Options,
         node: String,
         out: mpsc::Sender<Event>,
     ) {

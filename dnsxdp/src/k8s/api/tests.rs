@@ -17,7 +17,7 @@ use tokio::{
 
 use crate::{
     k8s::objects::{Change, Key, PolicyChange, ServiceKind},
-    k8s::{self, Args, Event},
+    k8s::{self, Event, Options},
 };
 
 const OK: &str = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n";
@@ -56,11 +56,11 @@ impl Stage {
             "clusters": [{"name": "a", "cluster": {"server": server, "insecure-skip-tls-verify": true}}],
         });
         fs::write(&kubeconfig, config.to_string()).unwrap();
-        let args = Args {
+        let args = Options {
             kubeconfig: Some(kubeconfig.path().into()),
             node_name: Some("here".into()),
             max_stale: Duration::from_secs(3),
-            ..Args::default()
+            ..Options::default()
         };
         let events = k8s::start(&args, &mut Registry::default()).await.unwrap();
         Self { events, requests }

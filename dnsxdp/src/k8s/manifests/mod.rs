@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Args, Event, Metrics};
+use super::{Event, Metrics, Options};
 use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Service};
 use store::Store;
 
@@ -27,7 +27,7 @@ const POLL_SHARE: u32 = 500;
 
 pub(super) async fn start(
     path: &Path,
-    args: &Args,
+    args: &Options,
     metrics: Metrics,
     out: mpsc::Sender<Event>,
 ) -> Result<()> {
@@ -49,7 +49,7 @@ pub(super) async fn start(
 }
 
 /// Returns only when the reader of the events has gone.
-fn follow(mut store: Store, args: &Args, out: &mpsc::Sender<Event>) -> Option<Infallible> {
+fn follow(mut store: Store, args: &Options, out: &mpsc::Sender<Event>) -> Option<Infallible> {
     let tell = |event| out.blocking_send(event).ok();
     let heartbeat = (args.max_stale / 4).min(Duration::from_secs(5));
     let (mut told_dns, mut beaten) = (None, None::<Instant>);
@@ -76,7 +76,7 @@ fn follow(mut store: Store, args: &Args, out: &mpsc::Sender<Event>) -> Option<In
 
 pub(super) fn snapshot(
     path: &Path,
-    args: &Args,
+    args: &Options,
 ) -> Result<(Vec<Service>, Vec<EndpointSlice>, ClusterDns)> {
     Ok(Store::open(path, Metrics::default().manifest_errors)?.select(args))
 }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     k8s::objects::{Change, ClusterDns, EndpointSlice, Service},
-    k8s::{Args, cluster_dns::DnsTracker},
+    k8s::{Options, cluster_dns::DnsTracker},
 };
 
 /// Files are read once they have been still for this long. It is longer than a tick of the clock
@@ -174,7 +174,7 @@ impl Store {
 
     /// The objects that `args` asks for. Of two with one name the later counts, as with
     /// `kubectl apply`.
-    pub fn select(&self, args: &Args) -> (Vec<Service>, Vec<EndpointSlice>, ClusterDns) {
+    pub fn select(&self, args: &Options) -> (Vec<Service>, Vec<EndpointSlice>, ClusterDns) {
         let services = self.manifests().flat_map(|file| &file.services);
         let services: BTreeMap<_, _> = services.map(|found| (&found.0.key, found)).collect();
         let slices = self.manifests().flat_map(|file| &file.slices);

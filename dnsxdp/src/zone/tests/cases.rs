@@ -88,7 +88,9 @@ fn every_case_holds_at_every_level() {
                 "never" if limit == "512" => continue,
                 "never" => found.is_none(),
                 "either" => found.is_none() || found == expected,
-                _ if level < clap::ValueEnum::from_str(from, false).unwrap() => found.is_none(),
+                _ if level < serde_json::from_value::<Level>(from.into()).unwrap() => {
+                    found.is_none()
+                }
                 _ => found == expected,
             };
             assert!(right, "at {level}: {row}\nfound {found:?}");

@@ -4,47 +4,27 @@ use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 use aya_log::EbpfLogger;
-use clap::ValueEnum;
 use tokio::io::{Interest, unix::AsyncFd};
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "logging")]
-pub struct Args {
-    /// How to write the log, which goes to standard error
-    #[arg(
-        long,
-        env = "DNSXDP_LOG_FORMAT",
-        value_name = "FORMAT",
-        value_enum,
-        default_value_t
-    )]
-    log_format: Format,
-
-    /// The least severe messages to log: error, warn, info, debug or trace
-    #[arg(
-        long,
-        env = "DNSXDP_LOG_LEVEL",
-        value_name = "LEVEL",
-        default_value = "info"
-    )]
-    log_level: Level,
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub format: Format,
+    pub level: Level,
 }
 
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-enum Format {
-    #[default]
+#[derive(Clone, Copy, Debug)]
+pub enum Format {
     Text,
-    /// One object a line
     Json,
 }
 
-pub fn start(args: &Args) {
-    let mut filter = Targets::new().with_default(args.log_level);
-    if args.log_level < Level::DEBUG {
-        // Their errors come again from the agent, with advice.
+pub fn start(options: Options) {
+    let mut filter = Targets::new().with_default(options.level);
+    if options.level < Level::DEBUG {
+        // The agent logs these crates' errors itself, with advice.
         let quiet = ["kube_client", "tower_http"];
         filter = filter.with_targets(quiet.map(|target| (target, LevelFilter::OFF)));
     }
@@ -52,7 +32,7 @@ pub fn start(args: &Args) {
         .with_writer(io::stderr)
         .with_target(false);
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let layer = match args.log_format {
+    let layer = match options.format {
         Format::Text => layer.with_ansi(colour).boxed(),
         Format::Json => layer.json().flatten_event(true).boxed(),
     };
@@ -62,7 +42,7 @@ pub fn start(args: &Args) {
         .init();
 }
 
-/// Adds what the kernel's programs report, from a local task.
+/// Copies the messages of the kernel's programs into the log, from a local task.
 pub fn relay(logger: EbpfLogger<&'static dyn log::Log>) -> Result<()> {
     // SAFETY: the logger owns its ring's descriptor, and never closes or replaces it.
     let mut logger = unsafe { AsyncFd::register_with_interest(logger, Interest::READABLE) }?;

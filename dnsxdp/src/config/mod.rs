@@ -1,0 +1,41 @@
+//! The configuration: each flag that configures the agent, declared once, and the plain data that
+//! the flags are parsed into. Only this module and `commands` know clap.
+
+mod flags;
+mod values;
+mod variables;
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+
+use crate::policy::Clients;
+use crate::{hooks, k8s, logging, upstream, zone};
+pub use flags::{AgentFlags, AnswerFlags, DnsAddressFlag, PinDirFlag};
+pub use values::namespace;
+pub use variables::parse;
+
+/// All that `dnsxdp run` is told.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub answers: AnswerConfig,
+    pub hooks: hooks::Options,
+    pub allow_from: Vec<IpNet>,
+    pub dry_run: bool,
+    pub max_records: u32,
+    pub pin_dir: PathBuf,
+    pub listen: Option<SocketAddr>,
+    pub log: logging::Options,
+}
+
+/// The part that decides which client gets which answer, and so matters to `explain` too.
+#[derive(Clone, Debug)]
+pub struct AnswerConfig {
+    pub source: k8s::Options,
+    pub zone: zone::Options,
+    pub upstream: upstream::Options,
+    pub clients: Clients,
+    /// Empty unless `--dns-address` replaces the DNS Service's addresses.
+    pub dns_addresses: Vec<IpAddr>,
+}

@@ -1,0 +1,68 @@
+//! Where the objects come from, and which of them are wanted.
+
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Selector;
+use crate::k8s::objects::Key;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub manifests: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
+    /// Empty for all.
+    pub namespaces: BTreeSet<String>,
+    pub selector: Option<Selector>,
+    pub max_stale: Duration,
+    pub node_name: Option<String>,
+    pub dns_service: Key,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            manifests: None,
+            kubeconfig: None,
+            namespaces: BTreeSet::new(),
+            selector: None,
+            max_stale: Duration::from_secs(30),
+            node_name: None,
+            dns_service: Key::new("kube-system", "kube-dns"),
+        }
+    }
+}
+
+impl Options {
+    /// Whether some Services are left out, so that a name's absence proves nothing.
+    pub fn is_partial(&self) -> bool {
+        !self.namespaces.is_empty() || self.selector.is_some()
+    }
+
+    pub(super) fn namespaces(&self) -> BTreeSet<&str> {
+        self.namespaces.iter().map(String::as_str).collect()
+    }
+
+    pub(super) fn labels(&self) -> Option<&Selector> {
+        self.selector.as_ref()
+    }
+
+    /// `--node-name`, or else the host name in lower case, as the kubelet derives it.
+    pub(super) fn node(&self) -> Result<String> {
+        if let Some(name) = &self.node_name {
+            return Ok(name.clone());
+        }
+        let host = nix::unistd::gethostname().context("reading the host name")?;
+        let name = host.to_string_lossy().trim().to_lowercase();
+        ensure!(
+            is_node_name(&name),
+            "the host name {name:?} is no node's name; give --node-name"
+        );
+        Ok(name)
+    }
+}
+
+pub fn is_node_name(name: &str) -> bool {
+    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+    name.len() <= 253 && name.bytes().all(allowed)
+}
