@@ -6,8 +6,8 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
-pub use dnsxdp_toolbox::{cache, command, find, repository, search_path};
 use serde_json::Value;
+pub use xtask::{cache, command, find, repository, search_path};
 
 use crate::CommandExt;
 

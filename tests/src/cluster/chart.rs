@@ -1,9 +1,9 @@
 //! dnsxdp on the cluster: the image that is shipped, installed by Helm.
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_toolbox::image::Arch;
-use dnsxdp_toolbox::release::{self, Binary};
 use serde_json::Value;
+use xtask::image::Arch;
+use xtask::release::{self, Binary};
 
 use super::Cluster;
 use super::pod::is_ready;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use dnsxdp_toolbox::image::{Arch, Image, write_archive};
+use xtask::image::{Arch, Image, write_archive};
 
 use super::Libc;
 use crate::{CommandExt, tools};

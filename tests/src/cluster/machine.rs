@@ -82,7 +82,7 @@ fn containerd(dir: &Path) -> Result<String> {
         bin_dir = {}
         conf_dir = {}
         "#,
-        json!(dnsxdp_toolbox::cni_plugins()?),
+        json!(xtask::cni_plugins()?),
         json!(dir.join("cni")),
     ))
 }

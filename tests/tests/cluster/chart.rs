@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use dnsxdp_tests::{CommandExt, tools};
-use dnsxdp_toolbox::release::{IMAGE_REPOSITORY, VERSION};
+use xtask::release::{IMAGE_REPOSITORY, VERSION};
 
 const EVERY_OPTION: &str = "uplinks={auto,eth1},podHook=xdp,privileged=false,dryRun=true,\
     allowFrom={10.0.0.0/8,fd00::/8},alwaysPass={db.svc.cluster.local},dnsAddresses={169.254.20.10},\

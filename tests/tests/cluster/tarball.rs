@@ -4,9 +4,9 @@ use std::fs;
 
 use anyhow::Result;
 use dnsxdp_tests::{CommandExt, Node, Process, tools};
-use dnsxdp_toolbox::image::Arch;
-use dnsxdp_toolbox::release::{self, Binary, VERSION};
 use tempfile::TempDir;
+use xtask::image::Arch;
+use xtask::release::{self, Binary, VERSION};
 
 use crate::observe::{WEB_0, ask};
 

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display};
 
 use anyhow::Result;
-use dnsxdp_toolbox::image::Arch;
-use dnsxdp_toolbox::{cache, cni_plugins, find};
+use xtask::image::Arch;
+use xtask::{cache, cni_plugins, find};
 
 use super::{debian, rust};
 

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use dnsxdp_toolbox::{CommandExt, cache, command, find};
+use xtask::{CommandExt, cache, command, find};
 
 use self::catalog::{CROSS_COMPILER, Source, Tool};
 pub use self::catalog::{Need, emulator};

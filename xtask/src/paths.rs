@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
-    let toolbox = Path::new(env!("CARGO_MANIFEST_DIR"));
-    toolbox.parent().unwrap_or(toolbox)
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
 }
 
 /// Where `cargo xtask` puts what it installs. `TESTBED_CACHE` carries it across `sudo`.

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use dnsxdp_toolbox::CommandExt;
+use xtask::CommandExt;
 
 use crate::build::Artifact;
 use crate::shell::{as_root, on_the_bed, say};

@@ -1,4 +1,4 @@
-//! What xtask and the test bed share. It has few dependencies, so that xtask starts soon.
+//! What the tasks share with the test bed: finding programs, running them, and packaging.
 
 mod command;
 pub mod image;

@@ -3,7 +3,7 @@
 use std::env::consts::ARCH;
 
 use anyhow::Result;
-use dnsxdp_toolbox::repository;
+use xtask::repository;
 
 use crate::shell::{Shown, cargo, say};
 

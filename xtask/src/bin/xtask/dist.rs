@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_toolbox::image::Arch;
-use dnsxdp_toolbox::release::{self, Binary, VERSION};
-use dnsxdp_toolbox::{CommandExt, command, repository};
+use xtask::image::Arch;
+use xtask::release::{self, Binary, VERSION};
+use xtask::{CommandExt, command, repository};
 
 use crate::build;
 use crate::setup::{self, Need};

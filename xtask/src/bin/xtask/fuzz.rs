@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_toolbox::repository;
+use xtask::repository;
 
 use crate::setup::{self, Need};
 use crate::shell::{Shown, cargo, say};

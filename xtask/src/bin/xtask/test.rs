@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use dnsxdp_toolbox::image::Arch;
+use xtask::image::Arch;
 
 use crate::build::{self, Artifact};
 use crate::lint;

@@ -7,8 +7,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use dnsxdp_toolbox::{CommandExt, cache, command};
 use tempfile::TempDir;
+use xtask::{CommandExt, cache, command};
 
 use super::catalog::{Source, Tool, What};
 use super::installer;

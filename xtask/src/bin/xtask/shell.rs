@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_toolbox::{cache, repository, search_path};
+use xtask::{cache, repository, search_path};
 
 /// Announces a step, with the time since the first.
 pub fn say(step: &str) {
@@ -62,7 +62,7 @@ pub fn as_root(
         command.envs(variables);
         return Ok(command);
     }
-    let sudo = dnsxdp_toolbox::command("sudo").ok();
+    let sudo = xtask::command("sudo").ok();
     let mut sudo = sudo.context("this step takes root; install sudo, or run the task as root")?;
     sudo.arg("env");
     for (mut assignment, value) in variables {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use dnsxdp_toolbox::{CommandExt, search_path};
+use xtask::{CommandExt, search_path};
 
 use super::catalog::{Source, Tool};
 use super::installer;

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use dnsxdp_toolbox::image::Arch;
+use xtask::image::Arch;
 
 use crate::setup::Need;
 use crate::shell::Shown;

@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use dnsxdp_toolbox::image::Arch;
+use xtask::image::Arch;
 
 use crate::build;
 use crate::setup::{self, Need};

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_toolbox::image::Arch;
 use serde_json::Value;
+use xtask::image::Arch;
 
 use crate::setup;
 use crate::shell::{cargo, say};
