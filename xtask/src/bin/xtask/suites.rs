@@ -39,6 +39,10 @@ impl Selection {
     pub fn is_everything(&self) -> bool {
         self.filters.is_empty() && self.suites.is_empty()
     }
+
+    pub fn includes_suite(&self, name: &str) -> bool {
+        self.suites.is_empty() || self.suites.iter().any(|suite| suite == name)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -104,7 +108,7 @@ fn select(mut built: Vec<Artifact>, selection: &Selection, length: Length) -> Re
     }
     let mut suites = Vec::new();
     for artifact in built {
-        if !selection.suites.is_empty() && !selection.suites.contains(&artifact.name) {
+        if !selection.includes_suite(&artifact.name) {
             continue;
         }
         let mut list = Command::new(&artifact.path);
@@ -126,7 +130,7 @@ impl Suite {
         if length == Length::Soak {
             command = on_the_bed(&self.artifact.path, agent, &["TESTBED_SOAK"])?;
             // Soaks report figures, and must not disturb each other.
-            command.args(["--nocapture", "--test-threads=1"]);
+            command.args(["--nocapture", "--test-threads=1", "--include-ignored"]);
         } else {
             command = on_the_bed("timeout", agent, &[])?;
             command.args(["--foreground", "--verbose", TIME_LIMIT]);

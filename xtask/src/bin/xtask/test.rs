@@ -58,6 +58,9 @@ pub fn test(args: &Args) -> Result<()> {
 pub fn soak(selection: &Selection) -> Result<()> {
     prepare()?;
     let (agent, built) = build(false)?;
+    if selection.includes_suite("release") {
+        build::released_agent()?;
+    }
     suites::run(built, &agent, selection, Length::Soak)
 }
 

@@ -1,0 +1,26 @@
+//! The codes of `dnsxdp explain`. `dns-disagrees` takes a server, and is in `commands`.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use dnsxdp_tests::tools;
+use serde_json::Value;
+
+use crate::snapshot::{Facts, still_holds};
+
+#[test]
+fn no_explain_code_is_gone() -> Result<()> {
+    let mut codes = Facts::new();
+    for question in include_str!("questions.txt").lines() {
+        let mut explain = Command::new(tools::agent()?);
+        explain.env_clear();
+        explain.args(["explain", "--json", "--namespace=default", "--manifests"]);
+        explain.arg(tools::repository().join("tests/tests/release/faults.yaml"));
+        let output = explain.args(question.split(' ')).output()?;
+        let report: Value = serde_json::from_slice(&output.stdout)
+            .with_context(|| format!("{question}: {}", String::from_utf8_lossy(&output.stderr)))?;
+        let causes = report["causes"].as_array().into_iter().flatten();
+        codes.extend(causes.filter_map(|cause| Some(cause["code"].as_str()?.to_owned())));
+    }
+    still_holds("codes", &codes)
+}
