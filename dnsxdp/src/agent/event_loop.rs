@@ -41,7 +41,7 @@ pub struct Agent {
     zone: Rc<RefCell<Zone>>,
     dns: watch::Sender<ClusterDns>,
     findings: watch::Receiver<Findings>,
-    hooked: watch::Receiver<hooks::Status>,
+    hooked: watch::Receiver<hooks::HookStatus>,
     readiness: watch::Sender<Readiness>,
     /// False with `--manifests`, where there is no cluster's DNS to ask.
     audited: bool,

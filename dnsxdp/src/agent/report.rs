@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::hooks::Hooked;
+use crate::hooks::InterfaceStatus;
 use crate::kernel::Usage;
 use crate::upstream::AuditState;
 use crate::zone::Level;
@@ -49,5 +49,5 @@ pub struct AgentState {
     pub denials: AuditState,
     /// Whether the kernel answers NXDOMAIN now.
     pub denies: bool,
-    pub interfaces: Vec<Hooked>,
+    pub interfaces: Vec<InterfaceStatus>,
 }

@@ -12,7 +12,7 @@ use super::output::{self, BAD, BOLD, Escaped, FINDING, GOOD, WARN};
 use super::pinned;
 use super::queries::Queries;
 use crate::agent::{AgentState, Readiness};
-use crate::hooks::{HookKind, Hooked, InterfaceRole};
+use crate::hooks::{HookKind, InterfaceRole, InterfaceStatus};
 use crate::kernel::Inspector;
 use crate::upstream::AuditState;
 use crate::zone::Level;
@@ -51,7 +51,7 @@ struct Details {
     lease_seconds: f64,
     /// `None` with `--manifests`.
     audit: Option<Audit>,
-    interfaces: Vec<Hooked>,
+    interfaces: Vec<InterfaceStatus>,
     queries: Queries,
 }
 
@@ -216,8 +216,8 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     write_interfaces(out, &agent.interfaces)
 }
 
-fn write_interfaces(out: &mut dyn Write, interfaces: &[Hooked]) -> io::Result<()> {
-    let client = |interface: &Hooked| match (interface.role, &interface.pod) {
+fn write_interfaces(out: &mut dyn Write, interfaces: &[InterfaceStatus]) -> io::Result<()> {
+    let client = |interface: &InterfaceStatus| match (interface.role, &interface.pod) {
         (InterfaceRole::Uplink, _) => "uplink".to_owned(),
         (InterfaceRole::Pod, pod) => pod.as_deref().unwrap_or("a pod").to_owned(),
     };

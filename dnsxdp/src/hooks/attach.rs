@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use nix::libc;
 
 use super::clsact::{self, Qdisc};
-use super::kept::Kept;
+use super::kept_links::KeptLinks;
 use super::link::{Link, Point};
 use super::netlink::Netlink;
 use super::status::{HookKind, InterfaceRole};
@@ -34,8 +34,8 @@ impl Hook {
         matches!(self, Self::NativeXdp(_) | Self::GenericXdp(_))
     }
 
-    /// Whether its link has been detached. No notice tells of that, but asking costs one system call.
-    pub fn is_cut(&self) -> bool {
+    /// Whether another program has detached the link. Netlink doesn't report that, so this asks `bpf(2)`.
+    pub fn is_detached(&self) -> bool {
         match self {
             Self::NativeXdp(link) | Self::GenericXdp(link) | Self::Tcx(link) => {
                 link.interface().is_none()
@@ -50,7 +50,7 @@ pub struct Attacher {
     /// Loaded only if the flags ask for XDP.
     pub xdp: Option<OwnedFd>,
     pub tc: OwnedFd,
-    pub kept: Kept,
+    pub kept: KeptLinks,
     pub keep_attached: bool,
     /// The interfaces whose clsact qdisc we made.
     pub own_qdiscs: HashSet<u32>,
@@ -71,7 +71,7 @@ impl Attacher {
         Ok(Hook::NativeXdp(link))
     }
 
-    /// Also returns what an operator should know of the neighbours.
+    /// Also returns a note on other programs' filters or qdiscs, if they matter.
     pub fn attach_tc(&mut self, index: u32) -> Result<(Hook, Option<String>)> {
         match Link::create(self.tc.as_fd(), index, Point::TcxFirst) {
             Ok(link) => {
@@ -81,7 +81,7 @@ impl Attacher {
                 );
                 Ok((Hook::Tcx(link), note.map(str::to_owned)))
             }
-            // The kernel has no tcx.
+            // `BPF_LINK_CREATE` refuses tcx so before Linux 6.6.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
                 let priority = clsact::attach(
                     &mut self.netlink,
@@ -96,7 +96,8 @@ impl Attacher {
         }
     }
 
-    /// Takes over the link that an earlier agent kept attached. `None` if it is of no more use.
+    /// Takes over the link that an earlier agent kept attached. `None` if the link is detached, or can't
+    /// take today's program.
     pub fn adopt(&self, index: u32) -> io::Result<Option<Hook>> {
         let link = self.kept.open(index)?;
         let swap = |xdp: &OwnedFd| link.update(xdp.as_fd()).is_ok();
@@ -112,7 +113,7 @@ impl Attacher {
     pub fn is_attached(&mut self, index: u32, hook: &Hook) -> io::Result<bool> {
         match hook {
             Hook::Clsact => clsact::is_attached(&mut self.netlink, index),
-            _ => Ok(!hook.is_cut()),
+            _ => Ok(!hook.is_detached()),
         }
     }
 

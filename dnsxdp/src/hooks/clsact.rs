@@ -23,10 +23,10 @@ const NAME: &str = "dnsxdp_tc";
 /// The filter's handle records who made the qdisc, so that a successor knows whether to remove it.
 const ON_OUR_QDISC: u32 = 0xd5_0001;
 const ON_THEIR_QDISC: u32 = 0xd5_0002;
-/// A priority holds filters of one kind only, so the first may be out of reach.
+/// tc allows one kind of filter at each priority, so another kind may occupy the first ones.
 const LAST_PRIORITY: u16 = 16;
 
-/// What occupies the one place that an interface has for a qdisc on its way in.
+/// An interface's ingress qdisc, of which it can have only one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Qdisc {
     Clsact,

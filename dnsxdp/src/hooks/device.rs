@@ -48,12 +48,12 @@ impl Device {
     }
 
     /// Whether it is a veth into another network namespace, as a pod's is.
-    pub fn leads_elsewhere(&self) -> bool {
+    pub fn leaves_netns(&self) -> bool {
         self.peer.is_some_and(|peer| peer.namespace.is_some())
     }
 
     /// The addresses at the far end of a veth. Asking needs no access to that namespace's processes.
-    pub fn far_addresses(&self, netlink: &mut Netlink) -> io::Result<Vec<IpAddr>> {
+    pub fn peer_addresses(&self, netlink: &mut Netlink) -> io::Result<Vec<IpAddr>> {
         let Some(Peer {
             index,
             namespace: Some(namespace),

@@ -26,7 +26,7 @@ const BPF_XDP: u32 = 37;
 const BPF_TCX_INGRESS: u32 = 46;
 const XDP_FLAGS_SKB_MODE: u32 = 1 << 1;
 const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
-/// With no other program named, it means before them all.
+/// With no other program named, this flag puts ours before all others.
 const BPF_F_BEFORE: u32 = 1 << 3;
 
 #[derive(Clone, Copy)]
@@ -116,7 +116,7 @@ fn word(fd: &impl AsRawFd) -> u32 {
 ///
 /// `attr` must be a start of the command's part of `union bpf_attr`, with valid pointers.
 unsafe fn bpf<T>(command: Command, attr: &T) -> io::Result<RawFd> {
-    // The kernel may write to it, and takes what is left out for zeros.
+    // The kernel may write to the attribute, and reads the fields that we leave out as zeros.
     let mut copy = [0_u64; 4];
     assert!(size_of::<T>() <= size_of_val(&copy));
     // SAFETY: `copy` is large and aligned enough, and the caller vouches for the content.

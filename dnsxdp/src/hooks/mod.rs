@@ -5,11 +5,11 @@
 mod attach;
 mod clsact;
 mod device;
-mod kept;
+mod interface;
+mod interfaces;
+mod kept_links;
 mod link;
 mod netlink;
-mod port;
-mod ports;
 mod scope;
 mod slot;
 mod status;
@@ -27,12 +27,12 @@ use tokio::io::{Interest, unix::AsyncFd};
 use tokio::sync::{mpsc, watch};
 
 use attach::Attacher;
-use kept::Kept;
+use interfaces::HookedInterfaces;
+use kept_links::KeptLinks;
 use netlink::{Monitor, Netlink};
-use ports::Ports;
 use scope::Scope;
 use status::Metrics;
-pub use status::{HookKind, Hooked, InterfaceRole, Status};
+pub use status::{HookKind, HookStatus, InterfaceRole, InterfaceStatus};
 use worker::Worker;
 
 use crate::k8s::objects::{ClusterDns, PolicyChange};
@@ -65,13 +65,13 @@ pub enum PodHook {
 pub enum Input {
     Policy(PolicyChange),
     Dns(ClusterDns),
-    /// All that was sent before shows the cluster as of this time.
+    /// All inputs before this one show the cluster as of this time.
     Live(Instant),
 }
 
 /// The running hooks. Dropping them detaches them.
 pub struct Hooks {
-    status: watch::Receiver<Status>,
+    status: watch::Receiver<HookStatus>,
     thread: Option<(mpsc::UnboundedSender<Input>, JoinHandle<()>)>,
 }
 
@@ -95,25 +95,25 @@ pub fn start(
             .map(|fd| fd.as_fd().try_clone_to_owned())
             .transpose()?,
         tc: programs.tc().fd()?.as_fd().try_clone_to_owned()?,
-        kept: Kept::new(pin_dir),
+        kept: KeptLinks::new(pin_dir),
         keep_attached: options.keep_attached,
         own_qdiscs: HashSet::new(),
     };
-    let mut ports = Ports::new(scope, options.pod_hook, attacher, interfaces, policy);
-    (ports.take_over()).context("cleaning up after an earlier agent")?;
+    let mut hooked = HookedInterfaces::new(scope, options.pod_hook, attacher, interfaces, policy);
+    (hooked.take_over()).context("cleaning up after an earlier agent")?;
 
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let (sender, inputs) = mpsc::unbounded_channel();
-    let (reporter, status) = watch::channel(Status::default());
+    let (reporter, status) = watch::channel(HookStatus::default());
     let metrics = Metrics::register(registry);
     let thread = thread::Builder::new().name("hooks".into()).spawn(move || {
         runtime.block_on(async {
             // SAFETY: the monitor owns its socket, and never closes or replaces it.
             match unsafe { AsyncFd::register_with_interest(monitor, Interest::READABLE) } {
                 Ok(monitor) => {
-                    Worker::new(ports, monitor, inputs, reporter, metrics)
+                    Worker::new(hooked, monitor, inputs, reporter, metrics)
                         .run()
                         .await;
                 }
@@ -137,14 +137,9 @@ impl Hooks {
         }
     }
 
-    /// It closes if the thread ends.
-    pub fn status(&self) -> watch::Receiver<Status> {
+    /// The channel closes if the thread ends.
+    pub fn status(&self) -> watch::Receiver<HookStatus> {
         self.status.clone()
-    }
-
-    /// Returns once everything is detached but what `--keep-attached` keeps.
-    pub fn stop(self) {
-        drop(self);
     }
 }
 
@@ -166,7 +161,7 @@ pub struct Leftovers {
 
 /// Removes the hooks that outlive an agent. The caller holds the lock on `pin_dir`.
 pub fn remove_leftovers(pin_dir: &Path) -> Result<Leftovers> {
-    let kept = Kept::new(pin_dir);
+    let kept = KeptLinks::new(pin_dir);
     let indexes = kept.indexes().context("listing the kept XDP links")?;
     for index in &indexes {
         kept.remove(*index).context("removing a kept XDP link")?;

@@ -29,7 +29,7 @@ impl Netlink {
     pub fn open() -> io::Result<Self> {
         let mut socket = Socket::new(NETLINK_ROUTE)?;
         socket.bind_auto()?;
-        // Without it, a dump ignores the namespace that it is asked about and lists our own.
+        // Without strict checking, a dump ignores the namespace that it is asked about and lists our own.
         socket.set_netlink_get_strict_chk(true)?;
         Ok(Self {
             socket,
@@ -38,7 +38,7 @@ impl Netlink {
         })
     }
 
-    /// Changes something.
+    /// Sends a request that changes something, and waits for its acknowledgement.
     pub fn execute(&mut self, request: RouteNetlinkMessage, flags: u16) -> io::Result<()> {
         self.exchange(request, flags | NLM_F_ACK, |_| None::<()>)
             .map(drop)
@@ -109,13 +109,13 @@ impl Netlink {
 }
 
 /// What the kernel says has happened to an interface.
-pub enum Notice {
+pub enum LinkEvent {
     /// It is new, or it or its tc filters have changed.
     Changed(u32),
     Removed(u32),
     /// Its clsact or ingress qdisc has been deleted.
     QdiscRemoved(u32),
-    /// Some notices were lost.
+    /// Some events were lost.
     Overrun,
 }
 
@@ -138,17 +138,17 @@ impl Monitor {
         })
     }
 
-    /// Everything that has arrived.
-    pub fn drain(&mut self) -> Vec<Notice> {
-        let mut notices = Vec::new();
+    /// The events that have arrived since the last call.
+    pub fn drain(&mut self) -> Vec<LinkEvent> {
+        let mut events = Vec::new();
         loop {
             match receive(&self.socket, &mut self.buffer) {
-                Ok(()) => notices.extend(messages(&self.buffer).filter_map(|it| notice(&it))),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return notices,
+                Ok(()) => events.extend(messages(&self.buffer).filter_map(|it| event(&it))),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return events,
                 Err(error) => {
-                    notices.push(Notice::Overrun);
+                    events.push(LinkEvent::Overrun);
                     if error.raw_os_error() != Some(libc::ENOBUFS) {
-                        return notices;
+                        return events;
                     }
                 }
             }
@@ -162,16 +162,16 @@ impl AsRawFd for Monitor {
     }
 }
 
-fn notice(message: &NetlinkBuffer<&[u8]>) -> Option<Notice> {
+fn event(message: &NetlinkBuffer<&[u8]>) -> Option<LinkEvent> {
     // Messages about links and about tc both start with a family, and have the index here.
     let (family, index) = (*message.payload().first()?, u32_at(message.payload(), 4)?);
     match message.message_type() {
-        // A bridge sends one too, in its own family, when it merely loses a port.
-        libc::RTM_DELLINK if family == 0 => Some(Notice::Removed(index)),
+        // A bridge sends `RTM_DELLINK` too, in its own family, when it merely loses a port.
+        libc::RTM_DELLINK if family == 0 => Some(LinkEvent::Removed(index)),
         libc::RTM_DELQDISC if u32_at(message.payload(), 12)? == u32::from(TcHandle::CLSACT) => {
-            Some(Notice::QdiscRemoved(index))
+            Some(LinkEvent::QdiscRemoved(index))
         }
-        libc::RTM_NEWLINK | libc::RTM_DELTFILTER => Some(Notice::Changed(index)),
+        libc::RTM_NEWLINK | libc::RTM_DELTFILTER => Some(LinkEvent::Changed(index)),
         _ => None,
     }
 }

@@ -45,7 +45,7 @@ impl Scope {
             .map(|glob| WildMatch::new(glob))
             .collect();
         for (glob, text) in pod_names.iter().zip(&options.pod_interfaces) {
-            let matches = |it: &Device| it.leads_elsewhere() && glob.matches(&it.name);
+            let matches = |it: &Device| it.leaves_netns() && glob.matches(&it.name);
             if !devices.iter().any(matches) {
                 tracing::warn!(
                     "--pod-interfaces {text:?} matches no veth into another network namespace yet; \
@@ -69,7 +69,7 @@ impl Scope {
             return Some(InterfaceRole::Uplink);
         }
         let named = self.pod_names.iter().any(|it| it.matches(&device.name));
-        (named && device.leads_elsewhere()).then_some(InterfaceRole::Pod)
+        (named && device.leaves_netns()).then_some(InterfaceRole::Pod)
     }
 
     pub fn forget(&mut self, index: u32) {

@@ -57,7 +57,7 @@ impl Slot {
                 (self.hook, self.note, self.error) = (Some(hook), note, None);
                 self.pause = PAUSE;
             }
-            // It went while we were at it, and a notice is on its way.
+            // The interface was deleted meanwhile, and netlink's event will remove it.
             Err(_) if matches!(Device::get(&mut attacher.netlink, device.index), Ok(None)) => {}
             Err(error) => {
                 let error = Some(format!("{error:#}"));

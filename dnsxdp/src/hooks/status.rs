@@ -7,16 +7,16 @@ use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Status {
-    /// The last proof of life whose policies are in force. The first waits for the first hooks.
+pub struct HookStatus {
+    /// The last proof of freshness whose policies are in force. `None` until the first hooks are attached.
     pub applied: Option<Instant>,
     /// Every uplink, and every veth that may lead to a pod.
-    pub interfaces: Vec<Hooked>,
+    pub interfaces: Vec<InterfaceStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hooked {
-    /// As the kernel has it, which allows control characters.
+pub struct InterfaceStatus {
+    /// The interface's name, in which the kernel allows control characters.
     pub name: String,
     pub role: InterfaceRole,
     pub hook: Option<HookKind>,
@@ -76,7 +76,7 @@ impl Metrics {
         metrics
     }
 
-    pub fn record(&self, interfaces: &[Hooked]) {
+    pub fn record(&self, interfaces: &[InterfaceStatus]) {
         for kind in HookKind::ALL {
             let count = interfaces.iter().map(|it| i64::from(it.hook == Some(kind)));
             let gauge = self.hooks.get_or_create(&[("kind", kind.as_str())]);

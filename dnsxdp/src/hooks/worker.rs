@@ -10,45 +10,45 @@ use tokio::sync::mpsc::{UnboundedReceiver, error::TryRecvError};
 use tokio::sync::watch;
 
 use super::Input;
-use super::netlink::{Monitor, Notice};
-use super::ports::Ports;
-use super::status::{Metrics, Status};
+use super::interfaces::HookedInterfaces;
+use super::netlink::{LinkEvent, Monitor};
+use super::status::{HookStatus, Metrics};
 use crate::k8s::objects::PolicyChange;
 
-const PATROL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Worker {
-    ports: Ports,
+    hooked: HookedInterfaces,
     monitor: AsyncFd<Monitor>,
     inputs: UnboundedReceiver<Input>,
-    status: watch::Sender<Status>,
+    status: watch::Sender<HookStatus>,
     metrics: Metrics,
-    /// The last proof of life. Before the first, policy is incomplete, and nothing is hooked.
+    /// The source's last proof of freshness. Before the first, policy is incomplete, so nothing is hooked.
     live: Option<Instant>,
-    /// Changes to interfaces may have been missed.
-    adrift: bool,
+    /// Netlink events may have been missed, so all interfaces must be listed again.
+    needs_resync: bool,
     pods_changed: bool,
-    next_patrol: Instant,
+    next_poll: Instant,
 }
 
 impl Worker {
     pub fn new(
-        ports: Ports,
+        hooked: HookedInterfaces,
         monitor: AsyncFd<Monitor>,
         inputs: UnboundedReceiver<Input>,
-        status: watch::Sender<Status>,
+        status: watch::Sender<HookStatus>,
         metrics: Metrics,
     ) -> Self {
         Self {
-            ports,
+            hooked,
             monitor,
             inputs,
             status,
             metrics,
             live: None,
-            adrift: true,
+            needs_resync: true,
             pods_changed: false,
-            next_patrol: Instant::now(),
+            next_poll: Instant::now(),
         }
     }
 
@@ -70,7 +70,7 @@ impl Worker {
                 // `applied` stands still meanwhile, so a lasting fault ends the lease.
                 Err(error) => {
                     tracing::warn!("following the interfaces failed, and will go on: {error:#}");
-                    self.adrift = true;
+                    self.needs_resync = true;
                 }
             }
             tokio::select! {
@@ -79,41 +79,45 @@ impl Worker {
                     None => return,
                 },
                 Ok(mut readable) = self.monitor.readable() => readable.clear_ready(),
-                () = tokio::time::sleep_until(self.next_patrol.into()) => {}
+                () = tokio::time::sleep_until(self.next_poll.into()) => {}
             }
         }
     }
 
     fn accept(&mut self, input: Input) {
-        match (input, &mut self.ports.policy) {
+        match (input, &mut self.hooked.policy) {
             (Input::Live(proof), _) => self.live = Some(proof),
             (Input::Policy(change), Some(policy)) => {
                 let of_pods = matches!(change, PolicyChange::NodePods(_));
                 if policy.apply(change) {
-                    self.ports.undecided = true;
+                    self.hooked.verdicts_stale = true;
                     self.pods_changed |= of_pods;
                 }
             }
             (Input::Dns(dns), Some(policy)) => {
                 policy.set_dns(&dns);
-                self.ports.undecided = true;
+                self.hooked.verdicts_stale = true;
             }
             (Input::Policy(_) | Input::Dns(_), None) => {}
         }
     }
 
-    /// Catches up, and does at most one slow thing. Returns whether there may be more.
+    /// Reads netlink's events, and attaches or detaches at most one hook. Returns whether it did.
     fn step(&mut self) -> Result<bool> {
         let followed = self.follow();
         if self.live.is_none() {
             return followed.map(|()| false);
         }
         // A refusal takes effect even if netlink fails.
-        let changed = self.ports.undecided;
-        let decided = if changed { self.ports.decide() } else { Ok(()) };
-        let worked = self.ports.work();
+        let changed = self.hooked.verdicts_stale;
+        let decided = if changed {
+            self.hooked.decide()
+        } else {
+            Ok(())
+        };
+        let worked = self.hooked.work();
         if changed || worked {
-            let interfaces = self.ports.report();
+            let interfaces = self.hooked.report();
             self.metrics.record(&interfaces);
             (self.status).send_if_modified(|it| replace(&mut it.interfaces, interfaces));
         }
@@ -127,33 +131,33 @@ impl Worker {
 
     fn follow(&mut self) -> Result<()> {
         let now = Instant::now();
-        let patrol = now >= self.next_patrol;
-        if patrol {
-            self.next_patrol = now + PATROL_INTERVAL;
+        let poll = now >= self.next_poll;
+        if poll {
+            self.next_poll = now + POLL_INTERVAL;
         }
         let mut changed = BTreeSet::new();
-        for notice in self.monitor.get_mut().drain() {
-            match notice {
-                Notice::Changed(index) => drop(changed.insert(index)),
-                Notice::Removed(index) => self.ports.remove(index)?,
-                Notice::QdiscRemoved(index) => {
-                    self.ports.disown_qdisc(index);
+        for event in self.monitor.get_mut().drain() {
+            match event {
+                LinkEvent::Changed(index) => drop(changed.insert(index)),
+                LinkEvent::Removed(index) => self.hooked.remove(index)?,
+                LinkEvent::QdiscRemoved(index) => {
+                    self.hooked.disown_qdisc(index);
                     changed.insert(index);
                 }
-                Notice::Overrun => self.adrift = true,
+                LinkEvent::Overrun => self.needs_resync = true,
             }
         }
-        if mem::take(&mut self.adrift) {
-            self.ports.refresh_all()?;
+        if mem::take(&mut self.needs_resync) {
+            self.hooked.refresh_all()?;
         }
         for index in changed {
-            self.ports.refresh(index)?;
+            self.hooked.refresh(index)?;
         }
         if mem::take(&mut self.pods_changed) {
-            self.ports.seek_pods()?;
+            self.hooked.match_pods()?;
         }
-        if patrol {
-            self.ports.patrol()?;
+        if poll {
+            self.hooked.poll()?;
         }
         Ok(())
     }

@@ -7,17 +7,17 @@ use anyhow::{Context, Result};
 
 use super::attach::Attacher;
 use super::device::Device;
-use super::port::Port;
+use super::interface::HookedInterface;
 use super::scope::Scope;
-use super::status::{Hooked, InterfaceRole};
+use super::status::{InterfaceRole, InterfaceStatus};
 use super::{PodHook, clsact};
 use crate::kernel::Interfaces;
 use crate::policy::{Claims, Policy};
 
-/// A pod's addresses change without a notice to us. Each patrol reads those of a few veths again.
-const PATROL_SIZE: usize = 4;
+/// Netlink sends the node no event when a pod's addresses change, so each poll reads this many again.
+const POLL_BATCH: usize = 4;
 
-pub struct Ports {
+pub struct HookedInterfaces {
     scope: Scope,
     pod_hook: PodHook,
     attacher: Attacher,
@@ -25,15 +25,16 @@ pub struct Ports {
     /// `None` with `--manifests`.
     pub policy: Option<Policy>,
     claims: Claims,
-    by_index: BTreeMap<u32, Port>,
-    /// Veths with both ends here, by their peer's index. One isn't told when its peer moves away.
+    by_index: BTreeMap<u32, HookedInterface>,
+    /// Veths with both ends in this namespace, by their peer's index. When the peer moves into a pod,
+    /// netlink sends an event for the peer only.
     local_peers: HashMap<u32, u32>,
-    patrolled: u32,
+    last_polled: u32,
     /// Whether verdicts have to be worked out again.
-    pub undecided: bool,
+    pub verdicts_stale: bool,
 }
 
-impl Ports {
+impl HookedInterfaces {
     pub fn new(
         scope: Scope,
         pod_hook: PodHook,
@@ -50,8 +51,8 @@ impl Ports {
             claims: Claims::default(),
             by_index: BTreeMap::new(),
             local_peers: HashMap::new(),
-            patrolled: 0,
-            undecided: true,
+            last_polled: 0,
+            verdicts_stale: true,
         }
     }
 
@@ -63,12 +64,15 @@ impl Ports {
         }
         for index in self.attacher.kept.indexes()? {
             self.refresh(index)?;
-            if let Some(port) = self.by_index.get_mut(&index)
-                && port.role == InterfaceRole::Uplink
+            if let Some(hooked) = self.by_index.get_mut(&index)
+                && hooked.role == InterfaceRole::Uplink
                 && let Some(hook) = self.attacher.adopt(index)?
             {
-                tracing::info!(interface = port.device.name, "took over the kept XDP link");
-                port.adopt(hook);
+                tracing::info!(
+                    interface = hooked.device.name,
+                    "took over the kept XDP link"
+                );
+                hooked.adopt(hook);
             } else {
                 self.attacher.kept.remove(index)?;
             }
@@ -80,9 +84,9 @@ impl Ports {
         let devices = Device::all(&mut self.attacher.netlink)?;
         let listed: BTreeMap<_, _> = devices.into_iter().map(|it| (it.index, it)).collect();
         self.local_peers.clear();
-        // Any of them may have been replaced unnoticed.
+        // Events were lost, so any qdisc may have been replaced.
         self.attacher.own_qdiscs.clear();
-        for index in self.indexes(|port| !listed.contains_key(&port.device.index)) {
+        for index in self.indexes(|hooked| !listed.contains_key(&hooked.device.index)) {
             self.refresh(index)?;
         }
         listed.into_values().try_for_each(|it| self.observe(it))
@@ -99,11 +103,11 @@ impl Ports {
     pub fn remove(&mut self, index: u32) -> Result<()> {
         self.scope.forget(index);
         self.disown_qdisc(index);
-        self.drop_port(index)?;
+        self.drop_interface(index)?;
         (self.local_peers.remove(&index)).map_or(Ok(()), |stayed| self.refresh(stayed))
     }
 
-    /// Whatever qdisc the interface has from now on isn't the one that we made.
+    /// Records that any qdisc on the interface from now on is another program's.
     pub fn disown_qdisc(&mut self, index: u32) {
         self.attacher.own_qdiscs.remove(&index);
     }
@@ -113,58 +117,59 @@ impl Ports {
         if let Some(peer) = device.peer.filter(|peer| peer.namespace.is_none()) {
             self.local_peers.insert(peer.index, index);
         }
-        // After lost notices, the index may be that of another veth.
-        let is_other = |port: &Port| {
-            Some(port.role) != role
-                || (port.role == InterfaceRole::Pod && port.device.peer != device.peer)
+        // After lost events, the index may be that of another veth.
+        let is_other = |hooked: &HookedInterface| {
+            Some(hooked.role) != role
+                || (hooked.role == InterfaceRole::Pod && hooked.device.peer != device.peer)
         };
         if self.by_index.get(&index).is_some_and(is_other) {
-            self.drop_port(index)?;
+            self.drop_interface(index)?;
         }
         let Some(role) = role else { return Ok(()) };
 
         let mut addresses = Vec::new();
         if role == InterfaceRole::Pod && self.policy.is_some() {
-            // It fails for a namespace that is ending, or is no pod's. No Pod then matches.
-            addresses = (device.far_addresses(&mut self.attacher.netlink))
+            // The dump fails for a namespace that is being deleted. The veth then matches no Pod.
+            addresses = (device.peer_addresses(&mut self.attacher.netlink))
                 .inspect_err(
                     |error| tracing::debug!(interface = device.name, %error, "no addresses"),
                 )
                 .unwrap_or_default();
         }
-        let port = self.by_index.entry(index).or_insert_with(|| {
-            self.undecided = true;
+        let hooked = self.by_index.entry(index).or_insert_with(|| {
+            self.verdicts_stale = true;
             let xdp = role == InterfaceRole::Uplink || self.pod_hook == PodHook::Xdp;
-            Port::new(device.clone(), role, xdp)
+            HookedInterface::new(device.clone(), role, xdp)
         });
-        self.undecided |= port.device != device || port.addresses != addresses;
-        (port.device, port.addresses) = (device, addresses);
-        self.undecided |= port.check_hooks(&mut self.attacher)?;
+        self.verdicts_stale |= hooked.device != device || hooked.addresses != addresses;
+        (hooked.device, hooked.addresses) = (device, addresses);
+        self.verdicts_stale |= hooked.check_hooks(&mut self.attacher)?;
         Ok(())
     }
 
-    fn drop_port(&mut self, index: u32) -> Result<()> {
-        if let Some(port) = self.by_index.get_mut(&index) {
-            port.close(&mut self.interfaces)?;
-            port.unhook(&mut self.attacher);
+    fn drop_interface(&mut self, index: u32) -> Result<()> {
+        if let Some(hooked) = self.by_index.get_mut(&index) {
+            hooked.close(&mut self.interfaces)?;
+            hooked.unhook(&mut self.attacher);
             self.by_index.remove(&index);
             self.claims.forget(index);
-            self.undecided = true;
+            self.verdicts_stale = true;
         }
         Ok(())
     }
 
     /// Reads again the addresses of veths without a pod, if some pod is without a veth.
-    pub fn seek_pods(&mut self) -> Result<()> {
+    pub fn match_pods(&mut self) -> Result<()> {
         let Some(policy) = &self.policy else {
             return Ok(());
         };
-        let matched = self.by_index.values().filter(|port| {
-            let pod = port.pod.as_ref().and_then(|key| policy.node_pod(key));
-            pod.is_some_and(|pod| pod.addresses.iter().any(|it| port.addresses.contains(it)))
+        let matched = self.by_index.values().filter(|hooked| {
+            let pod = hooked.pod.as_ref().and_then(|key| policy.node_pod(key));
+            pod.is_some_and(|pod| pod.addresses.iter().any(|it| hooked.addresses.contains(it)))
         });
         if matched.count() < policy.networked_pods().count() {
-            for index in self.indexes(|port| port.role == InterfaceRole::Pod && port.pod.is_none())
+            for index in
+                self.indexes(|hooked| hooked.role == InterfaceRole::Pod && hooked.pod.is_none())
             {
                 self.refresh(index)?;
             }
@@ -172,53 +177,57 @@ impl Ports {
         Ok(())
     }
 
-    /// Looks for the changes of which no notice tells.
-    pub fn patrol(&mut self) -> Result<()> {
-        let mut indexes = self.indexes(Port::has_cut_link);
-        let (done, rest) = (..=self.patrolled, self.patrolled + 1..);
+    /// Looks for changes that netlink doesn't report: detached links and pods' addresses.
+    pub fn poll(&mut self) -> Result<()> {
+        let mut indexes = self.indexes(HookedInterface::has_detached_link);
+        let (done, rest) = (..=self.last_polled, self.last_polled + 1..);
         let round = self.by_index.range(rest).chain(self.by_index.range(done));
-        indexes.extend(round.take(PATROL_SIZE).map(|(index, _)| *index));
-        self.patrolled = indexes.last().copied().unwrap_or_default();
+        indexes.extend(round.take(POLL_BATCH).map(|(index, _)| *index));
+        self.last_polled = indexes.last().copied().unwrap_or_default();
         indexes.into_iter().try_for_each(|it| self.refresh(it))?;
-        self.seek_pods()
+        self.match_pods()
     }
 
     /// Puts a verdict in force for every interface.
     pub fn decide(&mut self) -> Result<()> {
         let mut pods = HashMap::new();
         if let Some(policy) = &self.policy {
-            let veths = (self.by_index.iter()).filter(|(_, port)| port.role == InterfaceRole::Pod);
-            let veths = veths.map(|(index, port)| (*index, port.addresses.as_slice()));
+            let veths =
+                (self.by_index.iter()).filter(|(_, hooked)| hooked.role == InterfaceRole::Pod);
+            let veths = veths.map(|(index, hooked)| (*index, hooked.addresses.as_slice()));
             pods = self.claims.settle(veths, policy.networked_pods());
         }
         let mut outcome = Ok(());
-        for (index, port) in &mut self.by_index {
+        for (index, hooked) in &mut self.by_index {
             let (pod, verdict) = match (&self.policy, pods.remove(index)) {
                 (None, _) => (None, Ok(())),
                 (Some(policy), None) => (None, policy.judge_uplinks()),
                 (Some(policy), Some(Ok(pod))) => (Some(pod.key.clone()), policy.judge(pod)),
                 (Some(_), Some(Err(refusal))) => (None, Err(refusal)),
             };
-            outcome = outcome.and(port.decide(pod, verdict, &mut self.interfaces));
+            outcome = outcome.and(hooked.decide(pod, verdict, &mut self.interfaces));
         }
-        self.undecided = outcome.is_err();
+        self.verdicts_stale = outcome.is_err();
         outcome
     }
 
     /// Attaches or detaches one hook, uplinks first. Returns whether there was one to do.
     pub fn work(&mut self) -> bool {
         let now = Instant::now();
-        let due = self.by_index.values_mut().filter(|port| port.is_due(now));
-        let next = due.min_by_key(|port| port.role != InterfaceRole::Uplink);
-        let Some(port) = next else { return false };
-        port.work(&mut self.attacher);
-        // Deciding again reports a failure.
-        self.undecided |= port.admit(&mut self.interfaces).is_err();
+        let due = self
+            .by_index
+            .values_mut()
+            .filter(|hooked| hooked.is_due(now));
+        let next = due.min_by_key(|hooked| hooked.role != InterfaceRole::Uplink);
+        let Some(hooked) = next else { return false };
+        hooked.work(&mut self.attacher);
+        // If the write failed, `decide` repeats it and returns the error.
+        self.verdicts_stale |= hooked.admit(&mut self.interfaces).is_err();
         true
     }
 
-    pub fn report(&self) -> Vec<Hooked> {
-        let missing = self.scope.missing_uplinks().map(|name| Hooked {
+    pub fn report(&self) -> Vec<InterfaceStatus> {
+        let missing = self.scope.missing_uplinks().map(|name| InterfaceStatus {
             name: name.to_owned(),
             role: InterfaceRole::Uplink,
             hook: None,
@@ -228,31 +237,35 @@ impl Ports {
             note: None,
             error: Some("the interface is gone".to_owned()),
         });
-        let mut all: Vec<_> = self.by_index.values().map(Port::report).collect();
+        let mut all: Vec<_> = self
+            .by_index
+            .values()
+            .map(HookedInterface::report)
+            .collect();
         all.extend(missing);
         all.sort_by_key(|it| it.role != InterfaceRole::Uplink);
         all
     }
 
-    fn indexes(&self, wanted: impl Fn(&Port) -> bool) -> Vec<u32> {
-        let ports = self.by_index.values().filter(|port| wanted(port));
-        ports.map(|port| port.device.index).collect()
+    fn indexes(&self, wanted: impl Fn(&HookedInterface) -> bool) -> Vec<u32> {
+        let hooked = self.by_index.values().filter(|hooked| wanted(hooked));
+        hooked.map(|hooked| hooked.device.index).collect()
     }
 }
 
-impl Drop for Ports {
+impl Drop for HookedInterfaces {
     fn drop(&mut self) {
-        // Silence first: detaching takes a while, and a kept link stays on with nobody to follow policy.
-        for port in self.by_index.values_mut() {
-            if let Err(error) = port.close(&mut self.interfaces) {
+        // Stop answering first: detaching is slow, and a kept link stays with no agent to follow policy.
+        for hooked in self.by_index.values_mut() {
+            if let Err(error) = hooked.close(&mut self.interfaces) {
                 tracing::warn!(
-                    interface = port.device.name,
+                    interface = hooked.device.name,
                     "can't silence its hook: {error:#}"
                 );
             }
         }
-        for port in self.by_index.values_mut() {
-            port.leave(&mut self.attacher);
+        for hooked in self.by_index.values_mut() {
+            hooked.leave(&mut self.attacher);
         }
     }
 }

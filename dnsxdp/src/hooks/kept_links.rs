@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use super::link::Link;
 
 /// A folder of pins, each named by its interface's index, which a rename doesn't change.
-pub struct Kept(PathBuf);
+pub struct KeptLinks(PathBuf);
 
-impl Kept {
+impl KeptLinks {
     pub fn new(pin_dir: &Path) -> Self {
         Self(pin_dir.join("links"))
     }
@@ -37,7 +37,7 @@ impl Kept {
     pub fn unpin(&self, index: u32) -> io::Result<()> {
         match fs::remove_file(self.path(index)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            // This fails while other pins remain.
+            // `remove_dir` fails while other pins remain, as it should.
             _ => drop(fs::remove_dir(&self.0)),
         }
         Ok(())

@@ -10,35 +10,35 @@ use tracing::{info, warn};
 use super::attach::{Attacher, Hook};
 use super::device::Device;
 use super::slot::Slot;
-use super::status::{Hooked, InterfaceRole};
+use super::status::{InterfaceRole, InterfaceStatus};
 use crate::k8s::objects::Key;
 use crate::kernel::{Admission, Interfaces, Role};
 use crate::policy::Refusal;
 
 /// Attaching XDP can reset a link for seconds, so we don't fight another program over it.
 const XDP_ATTEMPTS: u8 = 3;
-const WITHOUT_BACKING: &str = "large replies pass without tc behind XDP";
+const NO_TC_FALLBACK: &str = "large replies pass without tc behind XDP";
 
-pub struct Port {
+pub struct HookedInterface {
     pub device: Device,
     pub role: InterfaceRole,
-    /// Those at the far end of a pod's veth, as last read.
+    /// The addresses on the pod's end of the veth, as last read.
     pub addresses: Vec<IpAddr>,
     pub pod: Option<Key>,
     main: Slot,
     /// tc behind XDP on a veth, where XDP has room to grow a packet by only about 200 bytes.
-    backing: Slot,
+    tc_fallback: Slot,
     verdict: Result<(), Refusal>,
     wants_hook: bool,
-    /// What the kernel has been told.
+    /// What the responder's table of interfaces holds for it.
     admitted: Option<Admission>,
-    /// Why the kernel wouldn't admit it.
-    unadmitted: Option<String>,
-    /// `None` if it should use tc.
+    /// Why it could not be entered in that table.
+    admit_error: Option<String>,
+    /// `None` if the interface should use tc.
     xdp_attempts_left: Option<u8>,
 }
 
-impl Port {
+impl HookedInterface {
     pub fn new(device: Device, role: InterfaceRole, xdp: bool) -> Self {
         Self {
             device,
@@ -46,16 +46,16 @@ impl Port {
             addresses: Vec::new(),
             pod: None,
             main: Slot::new(),
-            backing: Slot::new(),
+            tc_fallback: Slot::new(),
             verdict: Err(Refusal::UnknownPod),
             wants_hook: role == InterfaceRole::Uplink,
             admitted: None,
-            unadmitted: None,
+            admit_error: None,
             xdp_attempts_left: xdp.then_some(XDP_ATTEMPTS),
         }
     }
 
-    /// Puts a verdict in force. It takes no hook, so it never waits for one.
+    /// Puts a policy verdict in force. This attaches nothing, so it never blocks.
     pub fn decide(
         &mut self,
         pod: Option<Key>,
@@ -85,13 +85,13 @@ impl Port {
         self.admit(interfaces)
     }
 
-    /// Has the kernel pass everything, until the next verdict.
+    /// Makes the responder pass this interface's queries, until the next verdict.
     pub fn close(&mut self, interfaces: &mut Interfaces) -> Result<()> {
         self.verdict = Err(Refusal::UnknownPod);
         self.admit(interfaces)
     }
 
-    /// Tells the kernel of the verdict, the MTU and the backing.
+    /// Writes the verdict, the MTU and whether tc stands behind XDP to the responder's settings.
     pub fn admit(&mut self, interfaces: &mut Interfaces) -> Result<()> {
         let admission = self.verdict.is_ok().then_some(Admission {
             role: match self.role {
@@ -99,15 +99,15 @@ impl Port {
                 InterfaceRole::Uplink => Role::Uplink,
             },
             mtu: self.device.mtu,
-            backed: self.backing.hook.is_some(),
+            backed: self.tc_fallback.hook.is_some(),
         });
-        self.unadmitted = None;
+        self.admit_error = None;
         if admission != self.admitted {
             match interfaces.set(self.device.index, admission) {
                 Ok(()) => self.admitted = admission,
-                // It stays closed, which is safe, so the other interfaces needn't suffer.
+                // This interface's queries keep passing, which is safe, so the others carry on.
                 Err(error) if self.admitted.is_none() => {
-                    self.unadmitted = Some(format!("{error:#}"));
+                    self.admit_error = Some(format!("{error:#}"));
                 }
                 Err(error) => return Err(error),
             }
@@ -115,12 +115,14 @@ impl Port {
         Ok(())
     }
 
-    /// Whether [`work`](Self::work) has something to do.
+    /// Whether [`work`](Self::work) has a hook to attach or detach.
     pub fn is_due(&self, now: Instant) -> bool {
         match &self.main.hook {
             None => self.wants_hook && self.main.is_due(now),
             Some(_) if !self.wants_hook => true,
-            Some(hook) => hook.is_xdp() && self.device.peer.is_some() && self.backing.is_due(now),
+            Some(hook) => {
+                hook.is_xdp() && self.device.peer.is_some() && self.tc_fallback.is_due(now)
+            }
         }
     }
 
@@ -143,7 +145,7 @@ impl Port {
             self.main.fill(outcome, &self.device, attacher, loss);
         } else {
             let outcome = attacher.attach_tc(self.device.index);
-            (self.backing).fill(outcome, &self.device, attacher, WITHOUT_BACKING);
+            (self.tc_fallback).fill(outcome, &self.device, attacher, NO_TC_FALLBACK);
         }
     }
 
@@ -172,52 +174,53 @@ impl Port {
         self.main.hook = Some(hook);
     }
 
-    pub fn has_cut_link(&self) -> bool {
-        let hooks = [&self.main.hook, &self.backing.hook];
-        hooks.into_iter().flatten().any(Hook::is_cut)
+    pub fn has_detached_link(&self) -> bool {
+        let hooks = [&self.main.hook, &self.tc_fallback.hook];
+        hooks.into_iter().flatten().any(Hook::is_detached)
     }
 
-    /// Lets go of hooks that something else has removed, and returns whether there were any.
+    /// Forgets hooks that another program has removed, and returns whether there were any.
     pub fn check_hooks(&mut self, attacher: &mut Attacher) -> io::Result<bool> {
         if self.main.is_lost(&self.device, attacher)? {
             self.main.empty(&self.device, attacher);
-        } else if !self.backing.is_lost(&self.device, attacher)? {
+        } else if !self.tc_fallback.is_lost(&self.device, attacher)? {
             return Ok(false);
         }
         warn!(
             interface = self.device.name,
             "its hook was removed; restoring it"
         );
-        self.backing.empty(&self.device, attacher);
+        self.tc_fallback.empty(&self.device, attacher);
         Ok(true)
     }
 
-    /// Takes the hooks off of our own accord.
+    /// Detaches the hooks.
     pub fn unhook(&mut self, attacher: &mut Attacher) {
         self.xdp_attempts_left = self.xdp_attempts_left.and(Some(XDP_ATTEMPTS));
-        for slot in [&mut self.main, &mut self.backing] {
+        for slot in [&mut self.main, &mut self.tc_fallback] {
             slot.empty(&self.device, attacher);
             *slot = Slot::new();
         }
     }
 
-    /// Takes off all but a link that is to be kept.
+    /// Detaches the hooks, except an XDP link under `--keep-attached`.
     pub fn leave(&mut self, attacher: &mut Attacher) {
         (self.main.hook).take_if(|it| attacher.keep_attached && matches!(it, Hook::NativeXdp(_)));
         self.unhook(attacher);
     }
 
-    pub fn report(&self) -> Hooked {
-        let unbacked = (self.backing.error.as_ref()).map(|why| format!("{WITHOUT_BACKING}: {why}"));
-        Hooked {
+    pub fn report(&self) -> InterfaceStatus {
+        let fallback_error =
+            (self.tc_fallback.error.as_ref()).map(|why| format!("{NO_TC_FALLBACK}: {why}"));
+        InterfaceStatus {
             name: self.device.name.clone(),
             role: self.role,
             hook: self.main.hook.as_ref().map(Hook::kind),
             pod: self.pod.as_ref().map(Key::to_string),
             answered: self.main.hook.is_some() && self.admitted.is_some(),
             refusal: self.verdict.as_ref().err().map(Refusal::to_string),
-            note: self.main.note.clone().or(unbacked),
-            error: self.main.error.clone().or_else(|| self.unadmitted.clone()),
+            note: self.main.note.clone().or(fallback_error),
+            error: self.main.error.clone().or_else(|| self.admit_error.clone()),
         }
     }
 }
