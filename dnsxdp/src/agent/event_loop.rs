@@ -10,7 +10,6 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::sleep_until;
 use tracing::{info, warn};
 
-use super::addresses;
 use super::lease::{Lease, Transition};
 use super::metrics::Metrics;
 use super::report::{AgentState, Readiness};
@@ -155,7 +154,7 @@ impl Agent {
     }
 
     fn set_dns(&mut self, dns: ClusterDns) -> Result<()> {
-        let addresses = addresses::dns_addresses(&self.config.answers.dns_addresses, &dns);
+        let addresses = upstream::served_addresses(&self.config.answers.dns_addresses, &dns);
         if addresses.is_empty() {
             warn!(
                 "no DNS address is known, so all queries pass: name the DNS Service with \

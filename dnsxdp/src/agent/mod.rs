@@ -1,6 +1,5 @@
 //! The agent: starts its parts in order, and then runs the loop that joins them.
 
-mod addresses;
 mod event_loop;
 mod http;
 mod lease;

@@ -7,21 +7,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use hickory_proto::rr::RecordType;
+use indicatif::{ProgressIterator, ProgressStyle};
 use serde::Serialize;
 use tokio::time::sleep;
 
 use super::output::{self, BAD, Escaped, FINDING, GOOD, TROUBLE, WARN};
 use super::pinned;
-use super::progress::Bar;
 use crate::config::DnsAddressFlag;
 use crate::k8s::objects::ClusterDns;
 use crate::kernel::{Contents, Inspector, RecordSet};
 use crate::upstream::{self, Check, Client, Expected, Verdict};
-use crate::zone::{Domain, Level};
+use crate::zone::{Domain, Level, Reply};
 
 /// After this many queries in a row without a reply, the rest would fare no better.
-const MAX_SILENCE: u32 = 3;
-/// A long TTL must not make the command seem to hang.
+const MAX_UNANSWERED: u32 = 3;
+/// The longest wait for caches to expire, in seconds, so that the command never seems to hang.
 const MAX_WAIT: u32 = 60;
 
 /// Compare every record in the kernel with the cluster's DNS, and list the differences
@@ -52,12 +52,12 @@ pub struct Args {
 struct Audit {
     checked: usize,
     agreed: usize,
-    differences: Vec<Item>,
-    inconclusive: Vec<Item>,
+    differences: Vec<Row>,
+    inconclusive: Vec<Row>,
 }
 
 #[derive(Serialize)]
-struct Item {
+struct Row {
     name: String,
     r#type: &'static str,
     why: String,
@@ -76,13 +76,13 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
     } else {
         &args.servers.dns_address
     };
-    let mut asker = Asker::new(upstream::servers(&ClusterDns::default(), given), args.rate);
+    let mut client = PacedClient::new(upstream::servers(&ClusterDns::default(), given), args.rate);
 
     let contents = Contents::open(&inspector)?;
     let mut checks: Vec<_> = contents
         .all()?
         .into_iter()
-        .filter_map(|set| check_of(set, level))
+        .filter_map(|set| check_of(set, level, &domain))
         .collect();
     if report.denies {
         let probes = upstream::denial_probes("default", &mut fastrand::Rng::new());
@@ -94,41 +94,36 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
     }
     let mut audit = Audit::default();
     let mut doubtful = Vec::new();
-    let mut bar = Bar::new(checks.len());
-    for check in checks {
-        match asker.ask(&check).await? {
+    let bar = ProgressStyle::with_template("[{bar:40}] {pos}/{len}")?;
+    for check in checks.into_iter().progress_with_style(bar.clone()) {
+        match client.ask(&check).await? {
             Verdict::Agreed => audit.add(check, Verdict::Agreed),
             _ => doubtful.push(check),
         }
-        bar.advance();
     }
-    drop(bar);
 
     if !doubtful.is_empty() {
         let wait = (inspector.ttl() + 1).min(MAX_WAIT);
         eprintln!(
-            "{} in doubt; asking again in {wait} s, when caches have expired.",
+            "{} answers differ or got no reply; asking again in {wait} s, when caches have expired.",
             doubtful.len()
         );
         sleep(Duration::from_secs(wait.into())).await;
     }
-    let mut bar = Bar::new(doubtful.len());
-    for old in doubtful {
+    for old in doubtful.into_iter().progress_with_style(bar) {
         // The record may have changed or gone meanwhile.
         let check = if matches!(old.expected, Expected::Denial(_)) {
             Some(old)
         } else {
             let mut sets = contents.of(&old.name, domain.as_str())?.into_iter();
             sets.find(|set| set.kind == old.kind)
-                .and_then(|set| check_of(set, level))
+                .and_then(|set| check_of(set, level, &domain))
         };
         if let Some(check) = check {
-            let verdict = asker.ask(&check).await?;
+            let verdict = client.ask(&check).await?;
             audit.add(check, verdict);
         }
-        bar.advance();
     }
-    drop(bar);
 
     output::print(&audit, args.pinned.json, write)?;
     Ok(ExitCode::from(
@@ -141,28 +136,14 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
 }
 
 /// `None` if the kernel holds the set but never answers from it.
-fn check_of(set: RecordSet, level: Level) -> Option<Check> {
-    if set.overflows || (level == Level::PodA && set.kind != RecordType::A) {
-        return None;
-    }
-    let mut data = set.data;
-    data.sort_unstable();
-    let is_host = set.kind.is_ip_addr() && set.name.split('.').nth(3) == Some("svc");
-    let expected = if is_host {
-        Expected::HostAddresses(data)
-    } else {
-        Expected::Records(data)
-    };
-    Some(Check {
-        name: set.name,
-        kind: set.kind,
-        expected,
-    })
+fn check_of(set: RecordSet, level: Level, domain: &Domain) -> Option<Check> {
+    let reply = Reply::from_text(set.kind, set.data);
+    Check::of_reply(set.name, set.kind, reply, level, domain)
 }
 
 impl Audit {
     fn add(&mut self, check: Check, verdict: Verdict) {
-        let item = |why| Item {
+        let row = |why| Row {
             name: check.name,
             r#type: check.kind.into(),
             why,
@@ -170,32 +151,32 @@ impl Audit {
         self.checked += 1;
         match verdict {
             Verdict::Agreed => self.agreed += 1,
-            Verdict::Disagreed(why) => self.differences.push(item(why)),
-            Verdict::Inconclusive(why) => self.inconclusive.push(item(why)),
+            Verdict::Disagreed(why) => self.differences.push(row(why)),
+            Verdict::Inconclusive(why) => self.inconclusive.push(row(why)),
         }
     }
 }
 
 /// Sends one query at a time, at a limited rate.
-struct Asker {
+struct PacedClient {
     client: Client,
     gap: Duration,
     due: Instant,
-    silence: u32,
+    unanswered: u32,
 }
 
-impl Asker {
+impl PacedClient {
     fn new(servers: Vec<SocketAddr>, rate: u32) -> Self {
         Self {
             client: Client::new(servers),
             gap: Duration::from_secs(1) / rate,
             due: Instant::now(),
-            silence: 0,
+            unanswered: 0,
         }
     }
 
     async fn ask(&mut self, check: &Check) -> Result<Verdict> {
-        /// Timers are coarse, so a high rate needs to catch up a little. A stall earns no more.
+        /// Timers are coarse, so at a high rate the schedule may lag by this much, and catch up.
         const SLACK: Duration = Duration::from_millis(5);
         match self.due.checked_duration_since(Instant::now()) {
             Some(wait) => sleep(wait).await,
@@ -204,13 +185,13 @@ impl Asker {
         self.due += self.gap;
         match self.client.ask(&check.name, check.kind).await {
             Ok(reply) => {
-                self.silence = 0;
+                self.unanswered = 0;
                 Ok(check.judge(&reply))
             }
             Err(error) => {
-                self.silence += 1;
+                self.unanswered += 1;
                 ensure!(
-                    self.silence < MAX_SILENCE,
+                    self.unanswered < MAX_UNANSWERED,
                     "can't ask the cluster's DNS: {error:#}"
                 );
                 Ok(Verdict::Inconclusive(format!("{check}: {error:#}")))
@@ -220,11 +201,11 @@ impl Asker {
 }
 
 fn write(out: &mut dyn Write, audit: &Audit) -> io::Result<()> {
-    for item in &audit.differences {
-        writeln!(out, "{BAD}differs{BAD:#}       {}", Escaped(&item.why))?;
+    for row in &audit.differences {
+        writeln!(out, "{BAD}differs{BAD:#}       {}", Escaped(&row.why))?;
     }
-    for item in &audit.inconclusive {
-        writeln!(out, "{WARN}inconclusive{WARN:#}  {}", Escaped(&item.why))?;
+    for row in &audit.inconclusive {
+        writeln!(out, "{WARN}inconclusive{WARN:#}  {}", Escaped(&row.why))?;
     }
     let style = if audit.agreed == audit.checked {
         GOOD

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::output::{self, DIM, Escaped, FINDING};
 use super::pinned;
 use crate::kernel::{Contents, Inspector, RecordSet};
-use crate::zone::{Domain, reverse_name};
+use crate::zone::{Domain, Question, Reply, reverse_name};
 
 /// Print the records that the kernel holds, as a zone file
 #[derive(Debug, clap::Args)]
@@ -41,7 +41,7 @@ fn name(text: &str) -> Result<Domain> {
 #[derive(Serialize)]
 struct Dump {
     records: Vec<Records>,
-    /// For one name.
+    /// The commands that show the map elements of the name asked for.
     bpftool: Vec<String>,
     #[serde(skip)]
     remarks: Vec<String>,
@@ -53,7 +53,7 @@ struct Records {
     r#type: &'static str,
     ttl: u32,
     data: Vec<String>,
-    /// The name has more than any reply can take, so the query passes.
+    /// The name has more records than any reply can take, so the query passes.
     overflows: bool,
 }
 
@@ -72,13 +72,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let sets = if let Some(name) = &args.name {
         let domain = pinned::report(&inspector)?.domain.unwrap_or_default();
         let mut sets = Vec::new();
-        for whole in [
+        for fqdn in [
             name.to_string(),
             format!("{name}.{domain}"),
             format!("{name}.svc.{domain}"),
         ] {
             if sets.is_empty() {
-                sets = contents.of(&whole, &domain)?;
+                sets = contents.of(&fqdn, &domain)?;
             }
         }
         if sets.is_empty() {
@@ -104,11 +104,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let filled = sets.into_iter().filter(|set| !set.data.is_empty());
     dump.records = filled
         .map(|set| Records {
+            overflows: !Reply::from_text(set.kind, set.data.clone())
+                .fits(&Question::with_edns(&set.name, set.kind)),
             name: set.name,
             r#type: set.kind.into(),
             ttl: set.ttl,
             data: set.data,
-            overflows: set.overflows,
         })
         .collect();
     output::print(&dump, args.pinned.json, write)?;
@@ -151,7 +152,7 @@ fn write(out: &mut dyn Write, dump: &Dump) -> io::Result<()> {
             comment(
                 out,
                 &format!(
-                    "too many for a reply, so {type} queries for {name} pass; these are the first"
+                    "too many for a reply, so {type} queries for {name} pass; the list may be cut short"
                 ),
             )?;
         }

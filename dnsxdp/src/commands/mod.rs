@@ -6,7 +6,6 @@ mod dump;
 mod explain;
 mod output;
 mod pinned;
-mod progress;
 mod queries;
 mod run;
 mod status;

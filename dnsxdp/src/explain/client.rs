@@ -3,13 +3,15 @@
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 
-use super::Inquiry;
-use super::member::Member;
-use super::report::{Cause, Code, Effect, Object};
-use super::world::{Kind, Query};
-use crate::k8s::objects::{self, Change, ClusterDns, Key, PolicyChange};
+use super::diagnosis::{Cause, Code, Effect, Object};
+use super::facts::{Facts, Found};
+use super::pod_view::PodView;
+use super::world::Selection;
+use crate::k8s::objects::{self, Change, ClusterDns, PolicyChange};
 use crate::policy::{ENABLED_LABEL, LabelOn, Policy, Refusal};
+use crate::upstream::served_addresses;
 use crate::zone::Domain;
 
 /// The part of a `resolv.conf` that decides which names are asked for.
@@ -29,39 +31,28 @@ impl SearchPath {
         Self { suffixes, ndots: 5 }
     }
 
-    pub fn of(client: &Member, domain: &Domain) -> Self {
+    /// What kubelet writes for this pod, less the node's own suffixes.
+    pub fn of(client: &PodView, domain: &Domain) -> Self {
         let spec = spec(client);
-        let mut path = if is_cluster_first(&spec) {
-            Self::usual(&client.key.namespace, domain)
-        } else {
-            Self {
-                suffixes: Vec::new(),
-                ndots: 1,
-            }
-        };
+        let mut path = Self::usual(&client.key.namespace, domain);
+        if !is_cluster_first(&spec) {
+            (path.suffixes, path.ndots) = (Vec::new(), 1);
+        }
         let config = spec.dns_config.unwrap_or_default();
-        for suffix in config
-            .searches
-            .iter()
-            .flatten()
-            .filter_map(|suffix| suffix.parse::<Domain>().ok())
-        {
+        let searches = config.searches.iter().flatten();
+        for suffix in searches.filter_map(|suffix| suffix.parse::<Domain>().ok()) {
             if !path.suffixes.iter().any(|known| known == suffix.as_str()) {
                 path.suffixes.push(suffix.to_string());
             }
         }
-        let ndots = config
-            .options
-            .iter()
-            .flatten()
-            .find(|option| option.name.as_deref() == Some("ndots"));
-        path.ndots = ndots
-            .and_then(|option| option.value.as_ref()?.parse().ok())
-            .unwrap_or(path.ndots);
+        let mut options = config.options.into_iter().flatten();
+        let ndots = options.find(|option| option.name.as_deref() == Some("ndots"));
+        let ndots = ndots.and_then(|option| option.value?.parse().ok());
+        path.ndots = ndots.unwrap_or(path.ndots);
         path
     }
 
-    /// The whole names that glibc tries, in order.
+    /// The fully qualified names that glibc tries, in order.
     pub fn candidates(&self, name: &str, absolute: bool) -> Vec<String> {
         let suffixes = self.suffixes.iter().filter(|_| !absolute);
         let mut names: Vec<_> = suffixes.map(|suffix| format!("{name}.{suffix}")).collect();
@@ -71,12 +62,9 @@ impl SearchPath {
     }
 }
 
-fn spec(client: &Member) -> PodSpec {
-    client
-        .pod
-        .as_ref()
-        .and_then(|pod: &Pod| pod.spec.clone())
-        .unwrap_or_default()
+fn spec(client: &PodView) -> PodSpec {
+    let spec = client.pod.as_ref().and_then(|pod| pod.spec.clone());
+    spec.unwrap_or_default()
 }
 
 fn is_cluster_first(spec: &PodSpec) -> bool {
@@ -87,139 +75,105 @@ fn is_cluster_first(spec: &PodSpec) -> bool {
     }
 }
 
-impl Inquiry<'_> {
-    /// Why this client's queries don't reach the cluster's DNS, or aren't answered by the kernel.
-    pub(super) fn client_causes(&self, client: &Member) -> Vec<Cause> {
-        let spec = spec(client);
-        let host_network = spec.host_network == Some(true);
-        let mut causes = Vec::new();
-        if spec.dns_policy.as_deref() == Some("None") {
-            let servers = spec
-                .dns_config
-                .and_then(|config| config.nameservers)
-                .unwrap_or_default();
-            let first = servers
-                .first()
-                .and_then(|server| server.parse::<IpAddr>().ok());
-            let known = &self.settings.dns_addresses;
-            if let Some(server) = first.filter(|server| !known.contains(server)) {
-                let problem = format!(
-                    "with dnsPolicy None the pod asks {server}, which is not an address of the cluster's DNS"
-                );
-                let fix = "name the cluster's DNS first, or give the agent this address with --dns-address";
-                let cause = Cause::new(Code::ClientDnsPolicy, problem, fix).with(Effect::Passes);
-                causes.push(client.blame(cause, "dnsConfig.nameservers"));
-            }
-        } else if !is_cluster_first(&spec) {
-            let (why, right) = if host_network {
-                (
-                    "hostNetwork without ClusterFirstWithHostNet",
-                    "ClusterFirstWithHostNet",
-                )
-            } else {
-                ("dnsPolicy Default", "ClusterFirst")
-            };
-            let problem = format!(
-                "with {why} the pod asks its node's resolver, which doesn't know the cluster's names"
-            );
-            causes.push(client.blame(
-                Cause::new(
-                    Code::ClientDnsPolicy,
-                    problem,
-                    format!("set dnsPolicy to {right}"),
-                ),
-                "dnsPolicy",
-            ));
-        }
-        if host_network {
-            let cause = Cause::new(
-                Code::ClientHostNetwork,
-                Refusal::HostNetwork.to_string(),
-                "none is needed: the cluster's DNS answers it",
-            );
-            causes.push(Cause {
-                recreate: None,
-                ..client.blame(cause.with(Effect::Passes), "hostNetwork")
-            });
-        } else {
-            causes.extend(
-                self.refusals(&client.key)
-                    .into_iter()
-                    .flatten()
-                    .map(|cause| cause.with(Effect::Passes)),
-            );
-        }
-        causes
+/// Why this client's queries don't reach the cluster's DNS, or aren't answered by the kernel.
+pub fn client_causes(facts: &Facts, client: &PodView) -> Vec<Cause> {
+    let spec = spec(client);
+    let mut causes = Vec::from_iter(other_server(facts, client, &spec));
+    if spec.host_network == Some(true) {
+        let problem = Refusal::HostNetwork.to_string();
+        let fix = "none is needed: the cluster's DNS answers the pod";
+        let cause = Cause::new(Code::ClientHostNetwork, problem, fix).with(Effect::Passes);
+        let mut cause = client.at_spec(cause, "hostNetwork");
+        cause.recreate = None;
+        causes.push(cause);
+    } else if let Some(pod) = facts.first(&Selection::one::<Pod>(&client.key)).some() {
+        let refusals = refusals(&policy(facts, &client.key.namespace), pod);
+        causes.extend(refusals.into_iter().map(|cause| cause.with(Effect::Passes)));
     }
+    causes
+}
 
-    /// Asks the agent's own policy. `None` if something that it needs can't be read.
-    fn refusals(&self, client: &Key) -> Option<Vec<Cause>> {
-        let facts = &self.facts;
-        let mut pod: objects::Pod = facts.get(Kind::Pod, client).some()?;
-        let dns = &self.settings.dns_service;
-        let service = facts.service(dns).some().map(|service| service.slim);
-        let mut policy = Policy::new(self.settings.clients);
-        if let Some(service) = service
-            .as_ref()
-            .filter(|service| !service.selector.is_empty())
-        {
-            let query =
-                Query::within(Kind::Pod, &dns.namespace).selecting(service.selector.to_string());
-            policy.apply(PolicyChange::DnsPods(Change::Replace(
-                facts.list(&query).unwrap_or_default(),
-            )));
-        }
-        policy.set_dns(&ClusterDns {
-            service,
-            ..ClusterDns::default()
-        });
-        for name in [&client.namespace, &dns.namespace] {
-            let namespace = facts.first(&Query::all(Kind::Namespace).named(name)).some();
-            let policies = facts
-                .list(&Query::within(Kind::NetworkPolicy, name))
-                .unwrap_or_default();
-            let namespace = namespace.map(Change::Apply).map(PolicyChange::Namespaces);
-            for change in policies
-                .into_iter()
-                .map(Change::Apply)
-                .map(PolicyChange::Policies)
-                .chain(namespace)
-            {
-                policy.apply(change);
-            }
-        }
-        let mut causes = Vec::new();
-        if let Err(refusal @ (Refusal::OptedOut(_) | Refusal::NotOptedIn)) = policy.judge(&pod) {
-            let object = match refusal {
-                Refusal::OptedOut(LabelOn::Namespace) => {
-                    Object::global("Namespace", &client.namespace)
-                }
-                _ => Object::new("Pod", client),
-            };
-            let fix = format!("set the label {ENABLED_LABEL} to \"true\"");
-            causes.push(
-                Cause::new(Code::ClientLabel, refusal.to_string(), fix)
-                    .at(object, format!("metadata.labels[{ENABLED_LABEL}]")),
-            );
-            // The policy stops at its first reason, so take this one away and ask again.
-            pod.labels = pod.labels.iter().chain([(ENABLED_LABEL, "true")]).collect();
-        }
-        if let Err(refusal) = policy.judge(&pod) {
-            let (policies, field) = match &refusal {
-                Refusal::Egress(policies) => (policies, "spec.egress"),
-                Refusal::Ingress(policies) => (policies, "spec.ingress"),
-                _ => return Some(causes),
-            };
-            let problem = format!(
-                "{refusal}. The kernel passes the query, and the network plugin may well drop it"
-            );
-            let cause = Cause::new(
-                Code::ClientPolicy,
-                problem,
-                "add a rule for UDP port 53 between the client and the DNS pods, by selectors",
-            );
-            causes.push(cause.at(Object::new("NetworkPolicy", policies.first()?), field));
-        }
-        Some(causes)
+/// Whether the pod's `dnsPolicy` sends its queries to an address that the agent doesn't serve.
+fn other_server(facts: &Facts, client: &PodView, spec: &PodSpec) -> Option<Cause> {
+    if spec.dns_policy.as_deref() == Some("None") {
+        let servers = spec.dns_config.as_ref()?.nameservers.as_ref()?;
+        let server: IpAddr = servers.first()?.parse().ok()?;
+        let addresses = served_addresses(&facts.settings.dns_addresses, &facts.cluster_dns());
+        let problem =
+            format!("with dnsPolicy None the pod asks {server}, which the agent doesn't serve");
+        let fix = "name the cluster's DNS first, or give the agent this address with --dns-address";
+        let cause = Cause::new(Code::ClientDnsPolicy, problem, fix).with(Effect::Passes);
+        return (!addresses.contains_key(&server))
+            .then(|| client.at_spec(cause, "dnsConfig.nameservers"));
     }
+    let (why, right) = if spec.host_network == Some(true) {
+        ("hostNetwork alone", "ClusterFirstWithHostNet")
+    } else {
+        ("dnsPolicy Default", "ClusterFirst")
+    };
+    let problem =
+        format!("with {why} the pod asks its node's resolver, which lacks the cluster's names");
+    let fix = format!("set dnsPolicy to {right}");
+    let cause = Cause::new(Code::ClientDnsPolicy, problem, fix);
+    (!is_cluster_first(spec)).then(|| client.at_spec(cause, "dnsPolicy"))
+}
+
+/// The agent's own [`Policy`], with the objects that bear on the clients in `namespace`.
+fn policy(facts: &Facts, namespace: &str) -> Policy {
+    let dns = &facts.settings.dns_service;
+    let service = facts.service(dns).some().map(|service| service.slim);
+    let mut policy = Policy::new(facts.settings.clients);
+    if let Some(service) = service.as_ref().filter(|it| !it.selector.is_empty()) {
+        let pods = Selection::within::<Pod>(&dns.namespace).labelled(service.selector.to_string());
+        let pods = facts.list(&pods).unwrap_or_default();
+        policy.apply(PolicyChange::DnsPods(Change::Replace(pods)));
+    }
+    policy.set_dns(&ClusterDns {
+        service,
+        ..ClusterDns::default()
+    });
+    for name in [namespace, &dns.namespace] {
+        if let Found::Yes(namespace) = facts.namespace(name) {
+            policy.apply(PolicyChange::Namespaces(Change::Apply(namespace)));
+        }
+        let policies = facts.list(&Selection::within::<NetworkPolicy>(name));
+        for each in policies.unwrap_or_default() {
+            policy.apply(PolicyChange::Policies(Change::Apply(each)));
+        }
+    }
+    policy
+}
+
+/// The labels and NetworkPolicies for which `policy` refuses `pod`.
+fn refusals(policy: &Policy, mut pod: objects::Pod) -> Vec<Cause> {
+    let mut causes = Vec::new();
+    if let Err(refusal @ (Refusal::OptedOut(_) | Refusal::NotOptedIn)) = policy.judge(&pod) {
+        let object = match refusal {
+            Refusal::OptedOut(LabelOn::Namespace) => {
+                Object::global("Namespace", &pod.key.namespace)
+            }
+            _ => Object::new("Pod", &pod.key),
+        };
+        let fix = format!("set the label {ENABLED_LABEL} to \"true\"");
+        let cause = Cause::new(Code::ClientLabel, refusal.to_string(), fix);
+        causes.push(cause.at(object, format!("metadata.labels[{ENABLED_LABEL}]")));
+        // `Policy::judge` stops at its first reason, so take this one away and ask again.
+        pod.labels = pod.labels.iter().chain([(ENABLED_LABEL, "true")]).collect();
+    }
+    if let Err(refusal) = policy.judge(&pod) {
+        let (policies, field) = match &refusal {
+            Refusal::Egress(policies) => (policies, "spec.egress"),
+            Refusal::Ingress(policies) => (policies, "spec.ingress"),
+            _ => return causes,
+        };
+        let problem =
+            format!("{refusal}. The kernel passes the query, and the network plugin may drop it");
+        let fix = "add a rule for UDP port 53 between the client and the DNS pods, by selectors";
+        let cause = Cause::new(Code::ClientPolicy, problem, fix);
+        let object = policies
+            .first()
+            .map(|key| Object::new("NetworkPolicy", key));
+        causes.extend(object.map(|object| cause.at(object, field)));
+    }
+    causes
 }

@@ -4,20 +4,36 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
+use hickory_proto::rr::RecordType;
 use k8s_openapi::api::core::v1 as core;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::report::Object;
-use super::world::{Heard, Kind, Query, Type, World};
-use crate::k8s::objects::{self, EndpointSlice, Key};
+use super::diagnosis::{Object, Unchecked};
+use super::settings::Settings;
+use super::world::{DnsReply, Namespaced, Selection, World};
+use crate::k8s::objects::{self, ClusterDns, EndpointSlice, Key};
 
 /// A Service, with the fields that the agent has no use for.
-#[derive(Clone)]
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
 pub struct Service {
     pub slim: objects::Service,
     pub publishes_unready: bool,
     pub external_name: Option<String>,
+}
+
+impl TryFrom<Value> for Service {
+    type Error = serde_json::Error;
+
+    fn try_from(object: Value) -> Result<Self, Self::Error> {
+        Ok(Self {
+            slim: objects::Service::deserialize(&object)?,
+            publishes_unready: object["spec"]["publishNotReadyAddresses"] == true,
+            external_name: object["spec"]["externalName"].as_str().map(str::to_owned),
+        })
+    }
 }
 
 impl Service {
@@ -30,7 +46,7 @@ impl Service {
 pub enum Found<T> {
     Yes(T),
     No,
-    /// The caller may not look.
+    /// The object can't be read, as when RBAC forbids it.
     Unknown,
 }
 
@@ -43,129 +59,106 @@ impl<T> Found<T> {
     }
 }
 
+/// `None` if the objects can't be read.
 type Listing = Option<Rc<[Value]>>;
 
+/// All that a check may know.
 pub struct Facts<'a> {
+    pub settings: &'a Settings,
     world: &'a dyn World,
-    read: RefCell<HashMap<Query, Listing>>,
-    /// From the thing to the reason.
+    cache: RefCell<HashMap<Selection, Listing>>,
+    /// What could not be read or asked, and why.
     unchecked: RefCell<BTreeMap<String, String>>,
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(world: &'a dyn World) -> Self {
+    pub fn new(world: &'a dyn World, settings: &'a Settings) -> Self {
         Self {
+            settings,
             world,
-            read: RefCell::default(),
+            cache: RefCell::default(),
             unchecked: RefCell::default(),
         }
     }
 
     pub fn could_not_check(&self, what: impl Into<String>, why: impl Into<String>) {
-        self.unchecked
-            .borrow_mut()
-            .entry(what.into())
-            .or_insert(why.into());
+        let mut unchecked = self.unchecked.borrow_mut();
+        unchecked.entry(what.into()).or_insert(why.into());
     }
 
-    pub fn unchecked(&self) -> BTreeMap<String, String> {
-        self.unchecked.borrow().clone()
+    pub fn into_unchecked(self) -> Vec<Unchecked> {
+        let all = self.unchecked.into_inner().into_iter();
+        all.map(|(what, why)| Unchecked { what, why }).collect()
     }
 
-    pub fn ask(&self, name: &str, r#type: Type) -> Option<Heard> {
-        let heard = self.world.ask(name, r#type);
-        heard
-            .map_err(|why| self.could_not_check("the cluster's DNS", why))
-            .ok()
+    /// Asks the cluster's DNS.
+    pub fn ask(&self, name: &str, kind: RecordType) -> Option<DnsReply> {
+        let note = |why| self.could_not_check("the cluster's DNS", why);
+        self.world.ask(name, kind).map_err(note).ok()
     }
 
-    /// For a guess, whose failure is not worth a word.
-    pub fn ask_in_passing(&self, name: &str, r#type: Type) -> Option<Heard> {
-        self.world.ask(name, r#type).ok()
+    /// Like [`ask`](Self::ask), for a guess: a failure isn't listed as unchecked.
+    pub fn ask_quietly(&self, name: &str, kind: RecordType) -> Option<DnsReply> {
+        self.world.ask(name, kind).ok()
     }
 
-    /// `None` if the caller may not look.
-    pub fn list<T: DeserializeOwned>(&self, query: &Query) -> Option<Vec<T>> {
-        let listing = self.raw(query)?;
-        let parsed = listing.iter().filter_map(|object| {
-            let note = |error: serde_json::Error| {
-                let name = object["metadata"]["name"]
-                    .as_str()
-                    .unwrap_or("without a name");
-                self.could_not_check(
-                    format!("{} {name}", query.kind.names().1),
-                    error.to_string(),
-                );
-            };
+    /// The objects, whole or slim as `T` is. `None` if they can't be read.
+    pub fn list<T: DeserializeOwned>(&self, selection: &Selection) -> Option<Vec<T>> {
+        let parse = |object: &Value| {
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            let what = || format!("{} {name}", selection.resource.kind);
+            let note = |error: serde_json::Error| self.could_not_check(what(), error.to_string());
             T::deserialize(object).map_err(note).ok()
-        });
-        Some(parsed.collect())
+        };
+        Some(self.read(selection)?.iter().filter_map(parse).collect())
     }
 
-    pub fn get<T: DeserializeOwned>(&self, kind: Kind, key: &Key) -> Found<T> {
-        self.first(&Query::within(kind, &key.namespace).named(&key.name))
-    }
-
-    pub fn first<T: DeserializeOwned>(&self, query: &Query) -> Found<T> {
-        if self.raw(query).is_some_and(|objects| objects.is_empty()) {
+    pub fn first<T: DeserializeOwned>(&self, selection: &Selection) -> Found<T> {
+        if self.read(selection).is_some_and(|all| all.is_empty()) {
             return Found::No;
         }
-        let first = self
-            .list(query)
-            .and_then(|objects| objects.into_iter().next());
+        let first = self.list(selection).into_iter().flatten().next();
         first.map_or(Found::Unknown, Found::Yes)
     }
 
-    /// The keys of the matching objects; none if the caller may not look.
-    pub fn keys(&self, query: &Query) -> Vec<Key> {
-        #[derive(serde::Deserialize)]
-        struct Any {
-            metadata: Key,
-        }
-        let objects = self.list::<Any>(query).unwrap_or_default();
-        objects.into_iter().map(|object| object.metadata).collect()
+    pub fn get<K: Namespaced + DeserializeOwned>(&self, key: &Key) -> Found<K> {
+        self.first(&Selection::one::<K>(key))
+    }
+
+    /// The keys of the selected objects; none if they can't be read.
+    pub fn keys(&self, selection: &Selection) -> Vec<Key> {
+        let objects = self.read(selection).unwrap_or_default();
+        let key = |object: &Value| Key::deserialize(&object["metadata"]).ok();
+        objects.iter().filter_map(key).collect()
     }
 
     pub fn service(&self, key: &Key) -> Found<Service> {
-        match self.get(Kind::Service, key) {
-            Found::Yes(slim) => {
-                let whole = self
-                    .get::<Value>(Kind::Service, key)
-                    .some()
-                    .unwrap_or_default();
-                let publishes_unready = whole["spec"]["publishNotReadyAddresses"] == true;
-                let external_name = whole["spec"]["externalName"].as_str().map(str::to_owned);
-                Found::Yes(Service {
-                    slim,
-                    publishes_unready,
-                    external_name,
-                })
-            }
-            Found::No => Found::No,
-            Found::Unknown => Found::Unknown,
-        }
+        self.first(&Selection::one::<core::Service>(key))
     }
 
     pub fn slices(&self, service: &Key) -> Option<Vec<EndpointSlice>> {
-        self.list(&Query::slices_of(service))
+        self.list(&Selection::slices_of(service))
     }
 
-    pub fn namespace(&self, name: &str) -> Found<core::Namespace> {
-        self.first(&Query::all(Kind::Namespace).named(name))
+    pub fn namespace(&self, name: &str) -> Found<objects::Namespace> {
+        self.first(&Selection::global::<core::Namespace>().named(name))
     }
 
-    fn raw(&self, query: &Query) -> Listing {
-        let fetch = || match self.world.list(query) {
-            Ok(objects) => Some(objects.into()),
-            Err(why) => {
-                self.could_not_check(query.to_string(), why);
-                None
-            }
-        };
-        self.read
-            .borrow_mut()
-            .entry(query.clone())
-            .or_insert_with(fetch)
-            .clone()
+    /// Where the cluster's DNS is, as far as that can be read.
+    pub fn cluster_dns(&self) -> ClusterDns {
+        let slim = |key: &Key| self.service(key).some().map(|service| service.slim);
+        let api = slim(&Key::new("default", "kubernetes"));
+        ClusterDns {
+            service: slim(&self.settings.dns_service),
+            slices: self.slices(&self.settings.dns_service).unwrap_or_default(),
+            api_address: api.and_then(|api| api.cluster_ips().first().copied()),
+        }
+    }
+
+    fn read(&self, selection: &Selection) -> Listing {
+        let note = |why| self.could_not_check(selection.to_string(), why);
+        let fetch = || self.world.list(selection).map(Rc::from).map_err(note).ok();
+        let mut cache = self.cache.borrow_mut();
+        cache.entry(selection.clone()).or_insert_with(fetch).clone()
     }
 }

@@ -1,15 +1,15 @@
-//! What a person asks for, and the shapes of the cluster's names.
+//! What the user asks about, and the shapes of the cluster's names.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow};
-use hickory_proto::rr::Name;
 
 use crate::k8s::objects::Key;
 use crate::zone::{Domain, reverse_name};
 
+/// The argument of `dnsxdp explain`.
 #[derive(Clone, Debug)]
 pub enum Subject {
     /// As a program would pass it to its resolver. A final dot makes it absolute.
@@ -84,26 +84,26 @@ impl FromStr for PodName {
 /// A name under a Service.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceName {
-    pub part: Part,
+    pub prefix: Prefix,
     pub service: Key,
 }
 
 /// What stands before `<service>.<namespace>.svc`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Part {
-    Whole,
+pub enum Prefix {
+    None,
     Host(String),
-    /// Without their underscores.
+    /// The labels of `_name._protocol`, without their underscores.
     Port {
         name: String,
         protocol: String,
     },
 }
 
-impl Part {
+impl Prefix {
     pub fn from_labels(labels: &[&str]) -> Option<Self> {
         match labels {
-            [] => Some(Self::Whole),
+            [] => Some(Self::None),
             [host] => Some(Self::Host((*host).to_owned())),
             [name, protocol] => Some(Self::Port {
                 name: name.strip_prefix('_')?.to_owned(),
@@ -115,18 +115,18 @@ impl Part {
 }
 
 impl ServiceName {
-    /// Reads `[part.]service.namespace`.
+    /// Reads `[prefix.]service.namespace`.
     pub fn from_labels(labels: &[&str]) -> Option<Self> {
-        let [part @ .., service, namespace] = labels else {
+        let [prefix @ .., service, namespace] = labels else {
             return None;
         };
         Some(Self {
-            part: Part::from_labels(part)?,
+            prefix: Prefix::from_labels(prefix)?,
             service: Key::new(namespace, service),
         })
     }
 
-    /// Reads a whole name.
+    /// Reads a fully qualified name.
     pub fn parse(name: &str, domain: &Domain) -> Option<Self> {
         let stem = name.strip_suffix(domain.as_str())?.strip_suffix(".svc.")?;
         Self::from_labels(&stem.split('.').collect::<Vec<_>>())
@@ -134,60 +134,37 @@ impl ServiceName {
 
     pub fn host(host: &str, service: &Key) -> Self {
         Self {
-            part: Part::Host(host.to_owned()),
+            prefix: Prefix::Host(host.to_owned()),
             service: service.clone(),
         }
     }
 
-    pub fn stem(&self) -> String {
+    /// The fully qualified name, without a final dot.
+    pub fn fqdn(&self, domain: &Domain) -> String {
         let Key { namespace, name } = &self.service;
-        match &self.part {
-            Part::Whole => format!("{name}.{namespace}.svc"),
-            Part::Host(host) => format!("{host}.{name}.{namespace}.svc"),
-            Part::Port {
-                name: port,
-                protocol,
-            } => format!("_{port}._{protocol}.{name}.{namespace}.svc"),
-        }
-    }
-
-    pub fn whole(&self, domain: &Domain) -> String {
-        format!("{}.{domain}", self.stem())
+        let prefix = match &self.prefix {
+            Prefix::None => String::new(),
+            Prefix::Host(host) => format!("{host}."),
+            Prefix::Port { name, protocol } => format!("_{name}._{protocol}."),
+        };
+        format!("{prefix}{name}.{namespace}.svc.{domain}")
     }
 }
 
-/// The address that a reverse name stands for.
-pub fn reversed(name: &str) -> Option<IpAddr> {
-    let network = Name::from_ascii(format!("{name}."))
-        .ok()?
-        .parse_arpa_name()
-        .ok()?;
-    (network.prefix_len() == network.max_prefix_len()).then(|| network.addr())
-}
-
-/// The address that a dashed label stands for.
+/// The address that a dashed label stands for, in any spelling.
 pub fn undashed(label: &str) -> Option<IpAddr> {
-    let v4 = label
-        .replace('-', ".")
-        .parse::<Ipv4Addr>()
-        .map(IpAddr::from);
-    v4.or_else(|_| {
-        label
-            .replace('-', ":")
-            .parse::<Ipv6Addr>()
-            .map(IpAddr::from)
-    })
-    .ok()
+    let with = |separator| label.replace('-', separator).parse().ok();
+    with(".").or_else(|| with(":"))
 }
 
 /// Splits `web-2` into `web` and 2.
-pub fn numbered(name: &str) -> Option<(&str, i32)> {
+pub fn split_ordinal(name: &str) -> Option<(&str, i32)> {
     let (stem, digits) = name.rsplit_once('-')?;
     let number: i32 = digits.parse().ok()?;
     (!stem.is_empty() && number.to_string() == digits).then_some((stem, number))
 }
 
-/// The candidate that `wrong` is most likely a slip for.
+/// The candidate that `wrong` is most likely a typo for.
 pub fn nearest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let allowed = (wrong.len() / 4).clamp(1, 3);
     let scored = candidates

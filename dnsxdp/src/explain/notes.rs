@@ -1,68 +1,57 @@
 //! What may surprise in the records of a name that resolves.
 
-use super::Inquiry;
-use super::host::EXAMINED;
-use super::member::Member;
-use super::name::{Part, ServiceName};
-use super::report::{Cause, Code, Effect};
-use super::world::Kind;
+use k8s_openapi::api::core::v1::Pod;
+
+use super::diagnosis::{Cause, Code, Effect};
+use super::facts::{Facts, Service};
+use super::host::MAX_EXAMINED;
+use super::name::{Prefix, ServiceName};
+use super::naming::naming_causes;
+use super::pod_view::PodView;
+use super::service::selected_pods;
 use crate::k8s::objects::{Host, Key, ServiceKind};
 
-impl Inquiry<'_> {
-    /// `shows_hosts` says that the records name the pods, as SRV records do.
-    pub(super) fn notes(&self, name: &ServiceName, shows_hosts: bool) -> Vec<Cause> {
-        let Some(service) = self.facts.service(&name.service).some() else {
-            return Vec::new();
-        };
-        let slices = self.facts.slices(&name.service).unwrap_or_default();
-        let endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
-        let mut notes = Vec::new();
-        if let Part::Host(host) = &name.part {
-            let named = endpoints
-                .filter(|endpoint| matches!(&endpoint.host, Host::Hostname(name) if name == host));
-            let (v4, v6): (Vec<_>, Vec<_>) = named.partition(|endpoint| endpoint.address.is_ipv4());
-            let count = v4.len().max(v6.len());
-            if count > 1 {
-                let problem = format!(
-                    "{count} endpoints share the hostname {host:?}, so the name has the addresses of all"
-                );
-                let cause = Cause::new(
-                    Code::SharedHostname,
-                    problem,
-                    "for a name for each pod, use a StatefulSet or an indexed Job",
-                );
-                let members = if service.slim.selector.is_empty() {
-                    None
-                } else {
-                    self.selected(&service)
-                };
-                let member = members
-                    .into_iter()
-                    .flatten()
-                    .find(|member| member.hostname.as_ref() == Some(host));
-                notes.push(match member {
-                    Some(member) => Cause {
-                        recreate: None,
-                        ..member.blame(cause, "hostname")
-                    },
-                    None => cause.at(service.object(), "endpoints[].hostname"),
-                });
-            }
-        } else if shows_hosts && service.slim.kind == ServiceKind::Headless {
-            let nameless = endpoints.filter_map(|endpoint| match &endpoint.host {
-                Host::Pod(pod) => Some(Key::new(&name.service.namespace, pod)),
-                Host::Hostname(_) | Host::None => None,
-            });
-            for pod in nameless
-                .take(EXAMINED)
-                .filter_map(|key| self.facts.get(Kind::Pod, &key).some())
-            {
-                notes.extend(self.naming(&Member::running(pod), Some(&name.service.name)));
-            }
+/// The notes on `name`. `shows_hosts` says that its records name the pods, as SRV records do.
+pub fn notes(facts: &Facts, name: &ServiceName, shows_hosts: bool) -> Vec<Cause> {
+    let Some(service) = facts.service(&name.service).some() else {
+        return Vec::new();
+    };
+    let slices = facts.slices(&name.service).unwrap_or_default();
+    let endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
+    let mut notes = Vec::new();
+    if let Prefix::Host(host) = &name.prefix {
+        let named = endpoints.filter(|it| matches!(&it.host, Host::Hostname(name) if name == host));
+        let (v4, v6): (Vec<_>, Vec<_>) = named.partition(|endpoint| endpoint.address.is_ipv4());
+        if let count @ 2.. = v4.len().max(v6.len()) {
+            notes.push(shared_hostname(facts, &service, host, count));
         }
-        notes
-            .into_iter()
-            .map(|note| note.with(Effect::Note))
-            .collect()
+    } else if shows_hosts && service.slim.kind == ServiceKind::Headless {
+        let nameless = endpoints.filter_map(|endpoint| match &endpoint.host {
+            Host::Pod(pod) => Some(Key::new(&name.service.namespace, pod)),
+            Host::Hostname(_) | Host::None => None,
+        });
+        let examined = nameless.take(MAX_EXAMINED);
+        for view in examined.filter_map(|key| facts.get::<Pod>(&key).some().map(PodView::existing))
+        {
+            notes.extend(naming_causes(facts, &view, Some(&name.service.name)));
+        }
+    }
+    notes.into_iter().map(|it| it.with(Effect::Note)).collect()
+}
+
+fn shared_hostname(facts: &Facts, service: &Service, host: &str, count: usize) -> Cause {
+    let problem =
+        format!("{count} endpoints have the hostname {host:?}, so it has all their addresses");
+    let fix = "for a name for each pod, use a StatefulSet or an indexed Job";
+    let cause = Cause::new(Code::SharedHostname, problem, fix);
+    let selects = !service.slim.selector.is_empty();
+    let views = selects.then(|| selected_pods(facts, service)).flatten();
+    let mut views = views.into_iter().flatten();
+    match views.find(|view| view.hostname.as_deref() == Some(host)) {
+        Some(view) => Cause {
+            recreate: None,
+            ..view.at_spec(cause, "hostname")
+        },
+        None => cause.at(service.object(), "endpoints[].hostname"),
     }
 }

@@ -1,201 +1,267 @@
-//! What a name resolves to, read from the same zone as the agent's.
+//! What a name resolves to and who answers it, from the same zone and judge as the agent's.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
-use super::Inquiry;
-use super::facts::Service;
-use super::name::{Part, ServiceName};
-use super::passing::{passed, too_large};
-use super::report::{Answer, Cause, Code, Object};
+use dnsxdp_ebpf::layout::MAX_REPLY;
+use hickory_proto::rr::RecordType;
+use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
+
+use super::diagnosis::{Answer, Cause, Code, Effect, Object, Server};
+use super::facts::{Facts, Service};
+use super::name::{Prefix, ServiceName};
 use super::service::not_headless;
-use super::world::{Kind, Query, Type};
-use crate::k8s::objects::{self, Change, EndpointSlice, ServiceKind};
-use crate::zone::{Domain, Level, Record, RecordKey, Rules, Stem, Zone};
+use super::world::Selection;
+use crate::k8s::objects::{self, EndpointSlice, ServiceKind};
+use crate::zone::{Domain, Level, Question, Reply, Rules, Zone};
 
 /// An answer, and why the kernel doesn't give it.
 pub type Resolution = (Answer, Option<Cause>);
 
-impl Inquiry<'_> {
-    /// The answers to queries of these types; none if the name has no such record.
-    pub(super) fn resolve(&self, name: &ServiceName, types: &[Type]) -> Vec<Resolution> {
-        let resolve = |r#type: &Type| self.resolve_one(name, *r#type);
-        let all: Vec<_> = types.iter().filter_map(resolve).collect();
-        let exists = all
-            .iter()
-            .any(|(answer, _)| answer.partial || !answer.records.is_empty());
-        if exists { all } else { Vec::new() }
+/// The answers to queries of these types; none if the name has no such record.
+pub fn resolve(facts: &Facts, name: &ServiceName, kinds: &[RecordType]) -> Vec<Resolution> {
+    let resolve = |kind: &RecordType| resolve_one(facts, name, *kind);
+    let all: Vec<_> = kinds.iter().filter_map(resolve).collect();
+    let has_records = |(answer, _): &Resolution| answer.partial || !answer.records.is_empty();
+    if all.iter().any(has_records) {
+        all
+    } else {
+        Vec::new()
     }
+}
 
-    fn resolve_one(&self, name: &ServiceName, r#type: Type) -> Option<Resolution> {
-        let service = self.facts.service(&name.service).some()?;
-        let whole = name.whole(&self.settings.domain);
-        let stem: Stem = name.stem().parse().ok()?;
-        let owner = if r#type == Type::Srv {
-            RecordKey::Srv(stem)
-        } else {
-            RecordKey::Addresses(stem)
-        };
-        let never = |problem: &str| Cause::new(Code::NeverAnswered, problem, "none is needed");
-        match (&service.slim.kind, &name.part) {
-            (ServiceKind::ExternalName, Part::Whole) => {
-                let target = service.external_name.as_deref().unwrap_or_default();
-                let cause = never(&format!(
-                    "the name is an alias of {target}, which the cluster's DNS looks up"
-                ));
-                Some(passed(
-                    r#type,
-                    None,
-                    cause.at(service.object(), "spec.externalName"),
-                ))
-            }
-            (ServiceKind::ExternalName, _) => None,
-            (ServiceKind::ClusterIp(addresses), Part::Whole) if addresses.is_empty() => {
-                let cause = never("the API server has yet to assign the Service's address");
-                Some(passed(
-                    r#type,
-                    None,
-                    cause.at(service.object(), "spec.clusterIP"),
-                ))
-            }
-            (ServiceKind::ClusterIp(_), Part::Whole | Part::Port { .. }) if r#type == Type::Srv => {
-                let cause = never("the kernel gives SRV records of headless Services only");
-                let records = cluster_ip_srv(&service, &name.part, &self.settings.domain);
-                Some(passed(
-                    r#type,
-                    Some(records),
-                    cause.at(service.object(), "spec.clusterIP"),
-                ))
-            }
-            (ServiceKind::ClusterIp(_), Part::Whole) => {
-                let record = self
-                    .widest(vec![service.slim.clone()], Vec::new())
-                    .lookup(&owner)?;
-                Some(self.judge(
-                    &whole,
-                    r#type,
-                    &record,
-                    Level::Cluster,
-                    self.unwatched(&service),
-                ))
-            }
-            _ => self.of_endpoints(name, &service, r#type, &owner),
+fn resolve_one(facts: &Facts, name: &ServiceName, kind: RecordType) -> Option<Resolution> {
+    let service = facts.service(&name.service).some()?;
+    let domain = &facts.settings.domain;
+    let never = |records, problem: &str, field| {
+        let cause = Cause::new(Code::NeverAnswered, problem, "none is needed");
+        Some(passed(kind, records, cause.at(service.object(), field)))
+    };
+    match (&service.slim.kind, &name.prefix) {
+        (ServiceKind::ExternalName, Prefix::None) => {
+            let target = service.external_name.as_deref().unwrap_or_default();
+            let problem =
+                format!("the name is an alias of {target}, which the cluster's DNS looks up");
+            never(None, &problem, "spec.externalName")
         }
+        (ServiceKind::ExternalName, _) => None,
+        (ServiceKind::ClusterIp(addresses), Prefix::None) if addresses.is_empty() => {
+            let problem = "the API server has yet to assign the Service's address";
+            never(None, problem, "spec.clusterIP")
+        }
+        (ServiceKind::ClusterIp(_), Prefix::None | Prefix::Port { .. })
+            if kind == RecordType::SRV =>
+        {
+            let records = cluster_ip_srv(&service, name, domain);
+            let problem = "the kernel gives SRV records of headless Services only";
+            never(Some(records), problem, "spec.clusterIP")
+        }
+        (ServiceKind::ClusterIp(_), Prefix::None) => {
+            let zone = full_zone(facts, vec![service.slim.clone()], Vec::new());
+            judged(facts, zone, &name.fqdn(domain), kind, || {
+                unwatched(facts, &service)
+            })
+        }
+        _ => from_endpoints(facts, name, &service, kind),
     }
+}
 
-    fn of_endpoints(
-        &self,
-        name: &ServiceName,
-        service: &Service,
-        r#type: Type,
-        owner: &RecordKey,
-    ) -> Option<Resolution> {
-        let mut slices = self.facts.slices(&name.service)?;
-        let doubtful = slices.iter().find(|slice| slice.doubtful).map(|slice| {
-            let problem = "the slice has an address in an unusual spelling, a name for an address, or a field that can't be read";
-            let object = Object::new("EndpointSlice", &slice.key);
-            Cause::new(Code::NeverAnswered, problem, "write its addresses in their standard form").at(object, "endpoints")
-        });
-        // CoreDNS gives pods' names under any Service, and has no doubts.
-        let headless = objects::Service {
-            kind: ServiceKind::Headless,
-            ..service.slim.clone()
-        };
-        for slice in &mut slices {
-            slice.doubtful = false;
-        }
-        let Some(record) = self
-            .widest(vec![headless.clone()], slices.clone())
-            .lookup(owner)
-        else {
-            // The zone holds no SRV record that can't fit a reply, so see if a part of it has one.
-            let has_some = slices
-                .into_iter()
-                .filter(|_| r#type == Type::Srv)
-                .any(|mut slice| {
-                    slice.endpoints.truncate(1);
-                    self.widest(vec![headless.clone()], vec![slice])
-                        .lookup(owner)
-                        .is_some()
-                });
-            return has_some.then(|| {
-                passed(
-                    r#type,
-                    None,
-                    too_large(r#type, None).at(service.object(), "endpoints"),
-                )
-            });
-        };
-        let obstacle = (service.slim.kind != ServiceKind::Headless).then(|| not_headless(service));
-        let obstacle = obstacle.or(doubtful).or_else(|| self.unwatched(service));
-        let has_v4 = matches!(&record, Record::Addresses { v4, .. } if !v4.is_empty());
-        let pod_a = matches!(name.part, Part::Host(_)) && r#type == Type::A && has_v4;
-        let level = if pod_a { Level::PodA } else { Level::Headless };
-        let (answer, cause) = self.judge(
-            &name.whole(&self.settings.domain),
-            r#type,
-            &record,
-            level,
-            obstacle,
+fn from_endpoints(
+    facts: &Facts,
+    name: &ServiceName,
+    service: &Service,
+    kind: RecordType,
+) -> Option<Resolution> {
+    let mut slices = facts.slices(&name.service)?;
+    let unpredictable = slices.iter().find(|slice| slice.doubtful).map(|slice| {
+        let problem = "the slice has an address in an unusual spelling, a name for an address, \
+                       or a field that can't be read";
+        let fix = "write the slice's addresses in their standard form";
+        Cause::new(Code::NeverAnswered, problem, fix)
+            .at(Object::new("EndpointSlice", &slice.key), "endpoints")
+    });
+    // CoreDNS gives pods' names under any Service, and from any slice.
+    let mut headless = service.slim.clone();
+    headless.kind = ServiceKind::Headless;
+    for slice in &mut slices {
+        slice.doubtful = false;
+    }
+    let zone = |slices| full_zone(facts, vec![headless.clone()], slices);
+    let fqdn = name.fqdn(&facts.settings.domain);
+    let obstacle = || {
+        let cause = (service.slim.kind != ServiceKind::Headless).then(|| not_headless(service));
+        cause
+            .or(unpredictable)
+            .or_else(|| unwatched(facts, service))
+    };
+    let (answer, cause) =
+        judged(facts, zone(slices.clone()), &fqdn, kind, obstacle).or_else(|| {
+            // The zone drops an SRV record that fits no reply, so see if one endpoint alone has any.
+            let has_record = |mut slice: EndpointSlice| {
+                slice.endpoints.truncate(1);
+                zone(vec![slice]).reply(&fqdn, kind).is_some()
+            };
+            (kind == RecordType::SRV && slices.into_iter().any(has_record))
+                .then(|| passed(kind, None, too_large(kind, None)))
+        })?;
+    let located = |cause: Cause| match cause.code {
+        Code::TooManyAddresses => cause.at(service.object(), "endpoints"),
+        _ => cause,
+    };
+    Some((answer, cause.map(located)))
+}
+
+/// The PTR records of a reverse name. Any slice of the cluster may hold its address.
+pub fn resolve_reverse(facts: &Facts, fqdn: &str) -> Option<Resolution> {
+    let services = facts.list(&Selection::all::<core::Service>())?;
+    let slices = facts.list(&Selection::all::<discovery::EndpointSlice>())?;
+    let problem = "an agent that watches only some Services gives no PTR records";
+    let fix = "run the agent without --namespace and --selector";
+    let cause = Cause::new(Code::NotWatched, problem, fix);
+    let zone = full_zone(facts, services, slices);
+    judged(facts, zone, fqdn, RecordType::PTR, || {
+        facts.settings.rules().partial.then_some(cause)
+    })
+}
+
+/// Who replies to a query for a name that doesn't exist.
+pub fn who_denies(facts: &Facts, fqdn: &str) -> Server {
+    let stem = facts.settings.domain.stem_of(fqdn);
+    let key = stem.and_then(|stem| Some(stem.split_service()?.0));
+    let service = key.and_then(|key| Some(facts.service(&key).some()?.slim));
+    let zone = Zone::new(facts.settings.rules(), Vec::from_iter(service), Vec::new());
+    if zone
+        .judge(&Question::plain(fqdn, RecordType::A))
+        .is_answer()
+    {
+        Server::Kernel
+    } else {
+        Server::ClusterDns
+    }
+}
+
+/// The zone of an agent whose flags hold nothing back.
+fn full_zone(facts: &Facts, services: Vec<objects::Service>, slices: Vec<EndpointSlice>) -> Zone {
+    let rules = Rules {
+        level: Level::Cluster,
+        partial: false,
+        always_pass: Vec::new(),
+        ..facts.settings.rules()
+    };
+    Zone::new(rules, services, slices)
+}
+
+/// The answer that a [`full_zone`] has, and who gives it to a client without EDNS. `obstacle` finds
+/// a reason to pass that the zone doesn't show.
+fn judged(
+    facts: &Facts,
+    mut zone: Zone,
+    fqdn: &str,
+    kind: RecordType,
+    obstacle: impl FnOnce() -> Option<Cause>,
+) -> Option<Resolution> {
+    let reply = zone.reply(fqdn, kind).filter(|reply| !reply.nxdomain)?;
+    let cause =
+        obstacle().or_else(|| why_passed(facts, &mut zone, &Question::plain(fqdn, kind), &reply));
+    let answer = Answer {
+        r#type: kind,
+        partial: reply.cut_short,
+        records: reply.records.into_iter().collect(),
+        by: cause
+            .as_ref()
+            .map_or(Server::Kernel, |_| Server::ClusterDns),
+        cluster_dns: None,
+    };
+    Some((answer, cause.map(|cause| cause.with(Effect::Passes))))
+}
+
+/// Why the agent's flags, or the size of `reply`, make the kernel pass `question`.
+fn why_passed(facts: &Facts, zone: &mut Zone, question: &Question, reply: &Reply) -> Option<Cause> {
+    let (rules, kind) = (facts.settings.rules(), question.kind);
+    if rules.always_passes(question.name) {
+        let (problem, fix) = (
+            "--always-pass covers the name",
+            "take the name off that list",
         );
-        let located = |cause: Cause| match cause.code {
-            Code::TooManyAddresses => cause.at(service.object(), "endpoints"),
-            _ => cause,
-        };
-        Some((answer, cause.map(located)))
+        return Some(Cause::new(Code::AlwaysPass, problem, fix).flag("--always-pass"));
     }
-
-    /// The PTR of an address. Any slice of the cluster may hold it.
-    pub(super) fn resolve_reverse(&self, whole: &str, address: IpAddr) -> Option<Resolution> {
-        let services = self.facts.list(&Query::all(Kind::Service))?;
-        let slices = self.facts.list(&Query::all(Kind::EndpointSlice))?;
-        let record = self
-            .widest(services, slices)
-            .lookup(&RecordKey::Ptr(address))?;
-        let partial = self.settings.is_partial().then(|| {
-            let problem = "an agent that watches only some Services gives no PTR records";
-            Cause::new(
-                Code::NotWatched,
-                problem,
-                "run it without --namespace and --selector",
-            )
+    let answers_at = |level: &Level| {
+        zone.set_rules(Rules {
+            level: *level,
+            ..rules.clone()
         });
-        Some(self.judge(whole, Type::Ptr, &record, Level::Headless, partial))
-    }
-
-    /// A zone that holds all that it can.
-    fn widest(&self, services: Vec<objects::Service>, slices: Vec<EndpointSlice>) -> Zone {
-        let rules = Rules {
-            level: Level::Cluster,
-            partial: false,
-            always_pass: Vec::new(),
-            ..self.settings.rules()
-        };
-        zone(rules, services, slices)
-    }
+        zone.judge(question).is_answer()
+    };
+    let levels = [rules.level, Level::Headless, Level::Cluster];
+    let Some(needed) = levels.into_iter().find(answers_at) else {
+        let edns = Question::with_edns(question.name, kind);
+        return Some(too_large(
+            kind,
+            reply.fits(&edns).then(|| reply.size(&edns)),
+        ));
+    };
+    let level = rules.level;
+    let problem = format!("at --answer {level}, the kernel leaves this {kind} query alone");
+    let fix = format!("run the agent with --answer {needed}");
+    (needed != level).then(|| Cause::new(Code::AboveLevel, problem, fix).flag("--answer"))
 }
 
-pub fn zone(rules: Rules, services: Vec<objects::Service>, slices: Vec<EndpointSlice>) -> Zone {
-    let mut zone = Zone::default();
-    zone.apply_services(Change::Replace(services), &mut Vec::new());
-    zone.apply_slices(Change::Replace(slices), &mut Vec::new());
-    zone.set_rules(rules);
-    zone
+/// Why the agent's `--namespace` or `--selector` leaves `service` out.
+fn unwatched(facts: &Facts, service: &Service) -> Option<Cause> {
+    let key = &service.slim.key;
+    let cause = |problem| Cause::new(Code::NotWatched, problem, "widen that flag of the agent");
+    let watched = &facts.settings.agent_namespaces;
+    if !watched.is_empty() && !watched.iter().any(|name| *name == key.namespace) {
+        let problem = format!("the agent's --namespace is {}", watched.join(","));
+        return Some(cause(problem).flag("--namespace"));
+    }
+    let selector = facts.settings.agent_selector.clone()?;
+    let problem = format!("the agent's --selector is {selector}");
+    let selection = Selection::one::<core::Service>(key).labelled(selector);
+    let selected = facts.list::<objects::Service>(&selection)?;
+    selected
+        .is_empty()
+        .then(|| cause(problem).at(service.object(), "metadata.labels"))
 }
 
-/// The zone leaves these out, since the kernel never gives them.
-fn cluster_ip_srv(service: &Service, part: &Part, domain: &Domain) -> BTreeSet<String> {
-    let ports = service.slim.ports.iter().filter(|port| match part {
-        Part::Port { name, protocol } => port.name == name && port.protocol.as_str() == protocol,
-        Part::Whole | Part::Host(_) => true,
+/// An answer of the cluster's DNS, whose `records` may not be known.
+pub fn passed(kind: RecordType, records: Option<BTreeSet<String>>, cause: Cause) -> Resolution {
+    let answer = Answer {
+        r#type: kind,
+        partial: records.is_none(),
+        records: records.unwrap_or_default(),
+        by: Server::ClusterDns,
+        cluster_dns: None,
+    };
+    (answer, Some(cause.with(Effect::Passes)))
+}
+
+/// The cause for a reply that needs EDNS and has this `size`, or that fits no client.
+fn too_large(kind: RecordType, size: Option<usize>) -> Cause {
+    let problem = match size {
+        Some(size) => format!(
+            "the {kind} reply takes {size} bytes, so the kernel sends it only to clients that use \
+             EDNS; glibc and musl by default don't"
+        ),
+        None => format!(
+            "the {kind} reply takes more than {MAX_REPLY} bytes, and the kernel never truncates"
+        ),
+    };
+    let fix = "ask for single pods by name, or spread them over several Services";
+    Cause::new(Code::TooManyAddresses, problem, fix)
+}
+
+/// The SRV records of a ClusterIP Service. The zone lacks them, since the kernel never gives them.
+fn cluster_ip_srv(service: &Service, name: &ServiceName, domain: &Domain) -> BTreeSet<String> {
+    let ports = service.slim.ports.iter().filter(|port| match &name.prefix {
+        Prefix::Port { name, protocol } => port.name == name && port.protocol.as_str() == protocol,
+        Prefix::None | Prefix::Host(_) => true,
     });
     let weight = (100 / (ports.clone().count() * service.slim.cluster_ips().len()).max(1)).max(1);
-    let target = ServiceName {
-        part: Part::Whole,
-        service: service.slim.key.clone(),
-    }
-    .whole(domain);
+    let target = format!(
+        "{}.{}.svc.{domain}.",
+        name.service.name, name.service.namespace
+    );
     ports
-        .map(|port| format!("0 {weight} {} {target}.", port.port))
+        .map(|port| format!("0 {weight} {} {target}", port.port))
         .collect()
 }

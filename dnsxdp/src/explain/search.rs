@@ -2,266 +2,241 @@
 
 use std::net::IpAddr;
 
-use super::facts::Found;
-use super::name::{Part, ServiceName, reversed};
-use super::passing::passed;
-use super::records::Resolution;
-use super::report::{Answer, Cause, Code, Effect, Miss, some_of};
-use super::world::{Heard, Type};
-use super::{Findings, Inquiry};
+use hickory_proto::rr::RecordType;
+
+use super::diagnosis::{Answer, Cause, Code, Draft, Effect, Miss, some_of};
+use super::facts::{Facts, Found};
+use super::name::{Prefix, ServiceName};
+use super::notes::notes;
+use super::records::{Resolution, passed, resolve, resolve_reverse, who_denies};
+use super::service::service_causes;
+use super::spelling::intended_name;
+use super::world::DnsReply;
 use crate::k8s::objects::ServiceKind;
+use crate::zone::address_of_reverse;
 
-impl Inquiry<'_> {
-    /// `candidates` are the whole names that a resolver makes of `asked`.
-    pub(super) fn of_name(
-        &self,
-        asked: &str,
-        namespace: &str,
-        candidates: &[String],
-        srv: bool,
-    ) -> Findings {
-        let domain = &self.settings.domain;
-        if let Some(address) = reversed(asked) {
-            return self.of_address(asked, address);
-        }
-        let misses = |count: usize| {
-            let miss = |name: &String| Miss {
-                name: name.clone(),
-                by: self.denier(name),
-            };
-            candidates[..count].iter().map(miss).collect()
+/// Diagnoses a name as a program gives it. `candidates` are the
+/// fully qualified names that a resolver makes of `asked`.
+pub fn diagnose_name(
+    facts: &Facts,
+    asked: &str,
+    namespace: &str,
+    candidates: &[String],
+    srv: bool,
+) -> Draft {
+    let domain = &facts.settings.domain;
+    if let Some(address) = address_of_reverse(asked) {
+        return diagnose_address(facts, asked, address);
+    }
+    let misses = |count: usize| {
+        let miss = |name: &String| Miss {
+            name: name.clone(),
+            by: who_denies(facts, name),
         };
-        let names: Vec<_> = candidates
-            .iter()
-            .map(|name| ServiceName::parse(name, domain))
-            .collect();
-        let resolves = |name: &ServiceName| !self.resolve(name, types(name, srv)).is_empty();
-        for (index, name) in names.iter().enumerate() {
-            if let Some(name) = name.as_ref().filter(|name| resolves(name)) {
-                return Findings {
-                    search: misses(index),
-                    ..self.of_service_name(name, srv)
-                };
-            }
-        }
-        for (index, whole) in candidates.iter().enumerate() {
-            let objects_tell = match &names[index] {
-                Some(name) => match self.facts.service(&name.service) {
-                    Found::Yes(_) => self.facts.slices(&name.service).is_some(),
-                    Found::No => true,
-                    Found::Unknown => false,
-                },
-                None => domain.contains(whole) && whole != asked,
-            };
-            let r#type = if srv || asked.starts_with('_') {
-                Type::Srv
-            } else {
-                Type::A
-            };
-            if !objects_tell && let Some(findings) = self.on_hearsay(whole, r#type) {
-                return Findings {
-                    search: misses(index),
-                    ..findings
-                };
-            }
-        }
-
-        let search = if candidates.len() > 1 {
-            misses(candidates.len())
-        } else {
-            Vec::new()
-        };
-        Findings {
-            search,
-            ..self.of_unresolved(asked, namespace, candidates, srv)
-        }
-    }
-
-    fn of_unresolved(
-        &self,
-        asked: &str,
-        namespace: &str,
-        candidates: &[String],
-        srv: bool,
-    ) -> Findings {
-        let domain = &self.settings.domain;
-        let (meant, mut causes) = self.respell(asked, namespace);
-        let Some(meant) = meant else {
-            // Only the cluster's DNS can rule out a name that no Service would give.
-            let beyond_services =
-                !domain.contains(asked) || asked.ends_with(&format!(".pod.{domain}"));
-            if beyond_services && self.facts.ask(asked, Type::A).is_none() {
-                causes.clear();
-            }
-            return Findings {
-                name: asked.to_owned(),
-                causes,
-                ..Findings::default()
-            };
-        };
-        let whole = meant.whole(domain);
-        if self.resolve(&meant, types(&meant, srv)).is_empty() {
-            causes.extend(self.of_service_name(&meant, srv).causes);
-        }
-        let has_no_trace = causes
-            .iter()
-            .all(|cause| matches!(cause.code, Code::ServiceMissing | Code::NamespaceMissing));
-        if has_no_trace
-            && asked.contains('.')
-            && !domain.contains(asked)
-            && self.facts.ask(asked, Type::A).is_none()
-        {
-            self.facts.could_not_check(
-                format!("whether {asked} exists outside the cluster"),
-                "only the cluster's DNS can tell",
-            );
-        }
-        if !candidates.contains(&whole) && causes.iter().all(|cause| !cause.fix.ends_with(&whole)) {
-            let problem = "the search path doesn't lead to this name: the name ends in a dot, or the pod's path lacks the cluster's suffixes";
-            causes.insert(
-                0,
-                Cause::new(Code::NotOnSearchPath, problem, format!("use {whole}")),
-            );
-        }
-        Findings {
-            name: whole,
-            causes,
-            ..Findings::default()
-        }
-    }
-
-    fn of_address(&self, asked: &str, address: IpAddr) -> Findings {
-        let resolution = self.resolve_reverse(asked, address);
-        let found = resolution.map(|resolution| self.compared(asked, vec![resolution]));
-        found
-            .or_else(|| self.on_hearsay(asked, Type::Ptr))
-            .unwrap_or_else(|| {
-                let problem = format!("{address} is not a ready endpoint of any Service");
-                let cause = Cause::new(
-                    Code::NoEndpoints,
-                    problem,
-                    "ask about its pod, with pod/NAME",
-                );
-                // The zone lacks the names of cluster IPs and of their endpoints, so it can't rule one out.
-                let causes = self
-                    .facts
-                    .ask(asked, Type::Ptr)
-                    .map(|_| cause)
-                    .into_iter()
-                    .collect();
-                Findings {
-                    name: asked.to_owned(),
-                    causes,
-                    ..Findings::default()
-                }
-            })
-    }
-
-    pub(super) fn of_service_name(&self, name: &ServiceName, srv: bool) -> Findings {
-        let whole = name.whole(&self.settings.domain);
-        let types = types(name, srv);
-        let resolutions = self.resolve(name, types);
-        if !resolutions.is_empty() {
-            let mut findings = self.compared(&whole, resolutions);
-            findings
-                .causes
-                .extend(self.notes(name, types == [Type::Srv]));
-            return findings;
-        }
-        let mut causes = self.causes(name);
-        if let Some(heard) = self
-            .facts
-            .ask(&whole, types[0])
-            .filter(|heard| !heard.records.is_empty())
-        {
-            causes.push(disagreement(types[0], &heard).with(Effect::Note));
-        }
-        Findings {
-            name: whole,
-            causes,
-            ..Findings::default()
-        }
-    }
-
-    fn compared(&self, whole: &str, resolutions: Vec<Resolution>) -> Findings {
-        let mut findings = Findings {
-            name: whole.to_owned(),
-            ..Findings::default()
-        };
-        let service = ServiceName::parse(whole, &self.settings.domain)
-            .and_then(|name| self.facts.service(&name.service).some());
-        let is_alias =
-            service.is_some_and(|service| service.slim.kind == ServiceKind::ExternalName);
-        for (mut answer, cause) in resolutions {
-            answer.cluster_dns = self.facts.ask(whole, answer.r#type);
-            let differing = answer
-                .cluster_dns
-                .as_ref()
-                .filter(|heard| !is_alias && !agree(&answer, heard));
-            findings
-                .causes
-                .extend(differing.map(|heard| disagreement(answer.r#type, heard)));
-            findings.causes.extend(cause);
-            findings.answers.push(answer);
-        }
-        findings
-    }
-
-    /// For a name of which the objects say nothing, the cluster's DNS has the last word.
-    fn on_hearsay(&self, whole: &str, r#type: Type) -> Option<Findings> {
-        let heard = self
-            .facts
-            .ask_in_passing(whole, r#type)
-            .filter(|heard| !heard.records.is_empty())?;
-        let problem =
-            "the name has no record among the headless Services and cluster IPs that could be read";
-        let (mut answer, cause) = passed(
-            r#type,
-            None,
-            Cause::new(Code::NeverAnswered, problem, "none is needed"),
-        );
-        answer.cluster_dns = Some(heard);
-        Some(Findings {
-            name: whole.to_owned(),
-            answers: vec![answer],
-            causes: cause.into_iter().collect(),
-            ..Findings::default()
-        })
-    }
-}
-
-fn types(name: &ServiceName, srv: bool) -> &'static [Type] {
-    match name.part {
-        Part::Port { .. } => &[Type::Srv],
-        Part::Whole if srv => &[Type::Srv],
-        Part::Whole | Part::Host(_) => &[Type::A, Type::Aaaa],
-    }
-}
-
-fn agree(answer: &Answer, heard: &Heard) -> bool {
-    !heard.nxdomain
-        && if answer.partial {
-            heard.records.is_superset(&answer.records)
-        } else {
-            heard.records == answer.records
-        }
-}
-
-fn disagreement(r#type: Type, heard: &Heard) -> Cause {
-    let said = match (heard.nxdomain, heard.records.is_empty()) {
-        (true, _) => "NXDOMAIN".to_owned(),
-        (false, true) => format!("that there is no {type} record"),
-        (false, false) => format!("{type} {}", some_of(&heard.records)),
+        candidates[..count].iter().map(miss).collect()
     };
-    let wait = heard
+    let names: Vec<_> = candidates
+        .iter()
+        .map(|name| ServiceName::parse(name, domain))
+        .collect();
+    let resolves = |name: &ServiceName| !resolve(facts, name, types(name, srv)).is_empty();
+    for (index, name) in names.iter().enumerate() {
+        if let Some(name) = name.as_ref().filter(|name| resolves(name)) {
+            return Draft {
+                search: misses(index),
+                ..diagnose_service_name(facts, name, srv)
+            };
+        }
+    }
+    for (index, fqdn) in candidates.iter().enumerate() {
+        let objects_tell = match &names[index] {
+            Some(name) => match facts.service(&name.service) {
+                Found::Yes(_) => facts.slices(&name.service).is_some(),
+                Found::No => true,
+                Found::Unknown => false,
+            },
+            None => domain.contains(fqdn) && fqdn != asked,
+        };
+        let kind = if srv || asked.starts_with('_') {
+            RecordType::SRV
+        } else {
+            RecordType::A
+        };
+        if !objects_tell && let Some(draft) = from_cluster_dns_alone(facts, fqdn, kind) {
+            return Draft {
+                search: misses(index),
+                ..draft
+            };
+        }
+    }
+
+    let search = if candidates.len() > 1 {
+        misses(candidates.len())
+    } else {
+        Vec::new()
+    };
+    Draft {
+        search,
+        ..diagnose_unresolved(facts, asked, namespace, candidates, srv)
+    }
+}
+
+/// Diagnoses the name that was most likely meant by one that resolves nowhere.
+fn diagnose_unresolved(
+    facts: &Facts,
+    asked: &str,
+    namespace: &str,
+    candidates: &[String],
+    srv: bool,
+) -> Draft {
+    let domain = &facts.settings.domain;
+    let (meant, mut causes) = intended_name(facts, asked, namespace);
+    let Some(meant) = meant else {
+        // Only the cluster's DNS can rule out a name that no Service would give.
+        let beyond_services = !domain.contains(asked) || asked.ends_with(&format!(".pod.{domain}"));
+        if beyond_services && facts.ask(asked, RecordType::A).is_none() {
+            causes.clear();
+        }
+        return Draft::new(asked, causes);
+    };
+    let fqdn = meant.fqdn(domain);
+    if resolve(facts, &meant, types(&meant, srv)).is_empty() {
+        causes.extend(diagnose_service_name(facts, &meant, srv).causes);
+    }
+    let has_no_trace = causes
+        .iter()
+        .all(|cause| matches!(cause.code, Code::ServiceMissing | Code::NamespaceMissing));
+    if has_no_trace
+        && asked.contains('.')
+        && !domain.contains(asked)
+        && facts.ask(asked, RecordType::A).is_none()
+    {
+        facts.could_not_check(
+            format!("whether {asked} exists outside the cluster"),
+            "only the cluster's DNS can tell",
+        );
+    }
+    if !candidates.contains(&fqdn) && causes.iter().all(|cause| !cause.fix.ends_with(&fqdn)) {
+        let problem = "the search path doesn't lead to this name: the name ends in a dot, or the \
+                       pod's path lacks the cluster's suffixes";
+        causes.insert(
+            0,
+            Cause::new(Code::NotOnSearchPath, problem, format!("use {fqdn}")),
+        );
+    }
+    Draft::new(fqdn, causes)
+}
+
+/// Diagnoses the reverse name `asked` of `address`.
+fn diagnose_address(facts: &Facts, asked: &str, address: IpAddr) -> Draft {
+    if let Some(resolution) = resolve_reverse(facts, asked) {
+        return compare_with_cluster_dns(facts, asked, vec![resolution]);
+    }
+    from_cluster_dns_alone(facts, asked, RecordType::PTR).unwrap_or_else(|| {
+        let problem = format!("{address} is not a ready endpoint of any Service");
+        let cause = Cause::new(
+            Code::NoEndpoints,
+            problem,
+            "ask about its pod, with pod/NAME",
+        );
+        // The zone lacks the PTR of cluster IPs and their endpoints, so only CoreDNS can rule it out.
+        let confirmed = facts.ask(asked, RecordType::PTR).map(|_| cause);
+        Draft::new(asked, Vec::from_iter(confirmed))
+    })
+}
+
+/// Gives the answers for a name under a Service, or every reason why it has none.
+pub fn diagnose_service_name(facts: &Facts, name: &ServiceName, srv: bool) -> Draft {
+    let fqdn = name.fqdn(&facts.settings.domain);
+    let types = types(name, srv);
+    let resolutions = resolve(facts, name, types);
+    if !resolutions.is_empty() {
+        let mut draft = compare_with_cluster_dns(facts, &fqdn, resolutions);
+        draft
+            .causes
+            .extend(notes(facts, name, types == [RecordType::SRV]));
+        return draft;
+    }
+    let mut causes = service_causes(facts, name);
+    if let Some(reply) = facts
+        .ask(&fqdn, types[0])
+        .filter(|reply| !reply.records.is_empty())
+    {
+        causes.push(disagreement(types[0], &reply).with(Effect::Note));
+    }
+    Draft::new(fqdn, causes)
+}
+
+/// Adds what the cluster's DNS says now to each answer, and a cause where it differs.
+fn compare_with_cluster_dns(facts: &Facts, fqdn: &str, resolutions: Vec<Resolution>) -> Draft {
+    let mut draft = Draft::new(fqdn, Vec::new());
+    let service = ServiceName::parse(fqdn, &facts.settings.domain)
+        .and_then(|name| facts.service(&name.service).some());
+    let is_alias = service.is_some_and(|service| service.slim.kind == ServiceKind::ExternalName);
+    for (mut answer, cause) in resolutions {
+        answer.cluster_dns = facts.ask(fqdn, answer.r#type);
+        let differing = answer
+            .cluster_dns
+            .as_ref()
+            .filter(|reply| !is_alias && !agree(&answer, reply));
+        draft
+            .causes
+            .extend(differing.map(|reply| disagreement(answer.r#type, reply)));
+        draft.causes.extend(cause);
+        draft.answers.push(answer);
+    }
+    draft
+}
+
+/// The answer of the cluster's DNS, for a name of which the objects say nothing.
+fn from_cluster_dns_alone(facts: &Facts, fqdn: &str, kind: RecordType) -> Option<Draft> {
+    let reply = facts
+        .ask_quietly(fqdn, kind)
+        .filter(|reply| !reply.records.is_empty())?;
+    let problem =
+        "the name has no record among the headless Services and cluster IPs that could be read";
+    let cause = Cause::new(Code::NeverAnswered, problem, "none is needed");
+    let (mut answer, cause) = passed(kind, None, cause);
+    answer.cluster_dns = Some(reply);
+    Some(Draft {
+        answers: vec![answer],
+        ..Draft::new(fqdn, Vec::from_iter(cause))
+    })
+}
+
+fn types(name: &ServiceName, srv: bool) -> &'static [RecordType] {
+    match name.prefix {
+        Prefix::Port { .. } => &[RecordType::SRV],
+        Prefix::None if srv => &[RecordType::SRV],
+        Prefix::None | Prefix::Host(_) => &[RecordType::A, RecordType::AAAA],
+    }
+}
+
+fn agree(answer: &Answer, reply: &DnsReply) -> bool {
+    !reply.nxdomain
+        && if answer.partial {
+            reply.records.is_superset(&answer.records)
+        } else {
+            reply.records == answer.records
+        }
+}
+
+fn disagreement(kind: RecordType, reply: &DnsReply) -> Cause {
+    let said = match (reply.nxdomain, reply.records.is_empty()) {
+        (true, _) => "NXDOMAIN".to_owned(),
+        (false, true) => format!("that there is no {kind} record"),
+        (false, false) => format!("{kind} {}", some_of(&reply.records)),
+    };
+    let wait = reply
         .ttl
         .map_or("a moment".to_owned(), |ttl| format!("{ttl} s"));
     let fix = format!(
-        "it may be cached: ask again in {wait}. If it lasts, look for rewrite, hosts or a long cache in the Corefile"
+        "that reply may be cached: ask again in {wait}. If it lasts, look for rewrite, hosts or a \
+         long cache in the Corefile"
     );
     Cause::new(
         Code::DnsDisagrees,
-        format!("the cluster's DNS says {said}, which the objects don't bear out"),
+        format!("the cluster's DNS says {said}, which differs from what the objects give"),
         fix,
     )
 }

@@ -3,178 +3,139 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use hickory_proto::rr::RecordType;
+use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
+use kube::core::{ApiResource, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::k8s::Selector;
 use crate::k8s::objects::{Key, Labels};
 
-/// A cluster, or a stand-in for one. An error is a reason that reads well after a colon.
+/// A cluster, or a fake of one. An error is a reason that reads well after a colon.
 pub trait World {
-    /// The matching objects, as the API server would send them.
-    fn list(&self, query: &Query) -> Result<Vec<Value>, String>;
+    /// The selected objects, as the API server would send them.
+    fn list(&self, selection: &Selection) -> Result<Vec<Value>, String>;
 
-    /// What the cluster's DNS says of a whole name.
-    fn ask(&self, name: &str, r#type: Type) -> Result<Heard, String>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    EndpointSlice,
-    Job,
-    Namespace,
-    NetworkPolicy,
-    Node,
-    Pod,
-    Service,
-    StatefulSet,
-}
-
-impl Kind {
-    pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Namespace | Self::Node)
-    }
-
-    /// Its `apiVersion`, its `kind`, and its name in URLs and roles.
-    pub fn names(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::EndpointSlice => ("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"),
-            Self::Job => ("batch/v1", "Job", "jobs"),
-            Self::Namespace => ("v1", "Namespace", "namespaces"),
-            Self::NetworkPolicy => ("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"),
-            Self::Node => ("v1", "Node", "nodes"),
-            Self::Pod => ("v1", "Pod", "pods"),
-            Self::Service => ("v1", "Service", "services"),
-            Self::StatefulSet => ("apps/v1", "StatefulSet", "statefulsets"),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Query {
-    pub kind: Kind,
-    /// `None` is every namespace.
-    pub namespace: Option<String>,
-    pub name: Option<String>,
-    /// A label selector.
-    pub selector: Option<String>,
-}
-
-impl Query {
-    pub fn all(kind: Kind) -> Self {
-        Self {
-            kind,
-            namespace: None,
-            name: None,
-            selector: None,
-        }
-    }
-
-    pub fn within(kind: Kind, namespace: &str) -> Self {
-        Self {
-            namespace: Some(namespace.to_owned()),
-            ..Self::all(kind)
-        }
-    }
-
-    pub fn slices_of(service: &Key) -> Self {
-        let selector = format!("kubernetes.io/service-name={}", service.name);
-        Self::within(Kind::EndpointSlice, &service.namespace).selecting(selector)
-    }
-
-    /// Does to manifests what the API server does to its objects. Of two with one name the later counts.
-    pub fn select(&self, objects: &[Value]) -> Result<Vec<Value>, String> {
-        let (version, kind, _) = self.kind.names();
-        let selector: Selector = self.selector.as_deref().unwrap_or_default().parse()?;
-        let mut found = BTreeMap::new();
-        for object in objects {
-            let Ok(key) = Key::deserialize(&object["metadata"]) else {
-                continue;
-            };
-            // Manifests seldom list their namespaces, so each that is used exists.
-            if self.kind == Kind::Namespace && object["kind"] != kind {
-                let implied = json!({"metadata": {"name": key.namespace}});
-                found
-                    .entry(Key::new("default", &key.namespace))
-                    .or_insert(implied);
-            } else if object["kind"] == kind
-                && object["apiVersion"]
-                    .as_str()
-                    .is_none_or(|given| given == version)
-                && self
-                    .namespace
-                    .as_ref()
-                    .is_none_or(|name| *name == key.namespace)
-            {
-                found.insert(key, object.clone());
-            }
-        }
-        let wanted = found.into_iter().filter(|(key, object)| {
-            let labels = Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default();
-            self.name.as_ref().is_none_or(|name| *name == key.name) && selector.matches(&labels)
-        });
-        let wanted: Vec<_> = wanted.map(|(_, object)| object).collect();
-        if self.kind == Kind::Node && wanted.is_empty() {
-            return Err("the manifests lack the pod's Node".to_owned());
-        }
-        Ok(wanted)
-    }
-
-    #[must_use]
-    pub fn named(self, name: &str) -> Self {
-        Self {
-            name: Some(name.to_owned()),
-            ..self
-        }
-    }
-
-    #[must_use]
-    pub fn selecting(self, selector: String) -> Self {
-        Self {
-            selector: Some(selector),
-            ..self
-        }
-    }
-}
-
-impl fmt::Display for Query {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (.., plural) = self.kind.names();
-        match &self.namespace {
-            Some(namespace) => write!(f, "{plural} in namespace {namespace}"),
-            None if self.kind.is_namespaced() => write!(f, "{plural} in other namespaces"),
-            None => f.write_str(plural),
-        }
-    }
-}
-
-/// The types of record that dnsxdp knows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Type {
-    A,
-    Aaaa,
-    Srv,
-    Ptr,
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::A => "A",
-            Self::Aaaa => "AAAA",
-            Self::Srv => "SRV",
-            Self::Ptr => "PTR",
-        })
-    }
+    /// What the cluster's DNS says of a fully qualified name.
+    fn ask(&self, name: &str, kind: RecordType) -> Result<DnsReply, String>;
 }
 
 /// A reply of the cluster's DNS.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Heard {
+pub struct DnsReply {
     pub nxdomain: bool,
-    /// The data of the records of the type asked for, as in a zone file.
+    /// The data of the records of the type asked for, as zone-file text.
     pub records: BTreeSet<String>,
     /// For how many seconds the reply may be cached.
     pub ttl: Option<u32>,
+}
+
+/// A kind of object that lives in namespaces.
+pub trait Namespaced: Resource<DynamicType = (), Scope = NamespaceResourceScope> {}
+impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>> Namespaced for K {}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    /// The kind has no namespaces.
+    Cluster,
+    AllNamespaces,
+    Namespace(String),
+}
+
+/// Which objects to read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Selection {
+    pub resource: ApiResource,
+    pub scope: Scope,
+    pub name: Option<String>,
+    /// A label selector.
+    pub labels: Option<String>,
+}
+
+impl Selection {
+    fn new<K: Resource<DynamicType = ()>>(scope: Scope) -> Self {
+        Self {
+            resource: ApiResource::erase::<K>(&()),
+            scope,
+            name: None,
+            labels: None,
+        }
+    }
+
+    pub fn global<K: Resource<DynamicType = (), Scope = ClusterResourceScope>>() -> Self {
+        Self::new::<K>(Scope::Cluster)
+    }
+
+    pub fn all<K: Namespaced>() -> Self {
+        Self::new::<K>(Scope::AllNamespaces)
+    }
+
+    pub fn within<K: Namespaced>(namespace: &str) -> Self {
+        Self::new::<K>(Scope::Namespace(namespace.to_owned()))
+    }
+
+    pub fn one<K: Namespaced>(key: &Key) -> Self {
+        Self::within::<K>(&key.namespace).named(&key.name)
+    }
+
+    pub fn slices_of(service: &Key) -> Self {
+        let labels = format!("kubernetes.io/service-name={}", service.name);
+        Self::within::<EndpointSlice>(&service.namespace).labelled(labels)
+    }
+
+    pub fn named(mut self, name: &str) -> Self {
+        self.name = Some(name.to_owned());
+        self
+    }
+
+    pub fn labelled(mut self, selector: String) -> Self {
+        self.labels = Some(selector);
+        self
+    }
+
+    /// Selects from manifests as the API server would. Of two objects with one name the later counts.
+    pub fn pick(&self, manifests: &[Value]) -> Result<Vec<Value>, String> {
+        let ApiResource {
+            kind, api_version, ..
+        } = &self.resource;
+        let selector: Selector = self.labels.as_deref().unwrap_or_default().parse()?;
+        let mut found = BTreeMap::new();
+        for object in manifests {
+            let Ok(key) = Key::deserialize(&object["metadata"]) else {
+                continue;
+            };
+            let version = object["apiVersion"].as_str().unwrap_or(api_version);
+            let elsewhere = matches!(&self.scope, Scope::Namespace(name) if *name != key.namespace);
+            if *kind == Namespace::kind(&()) && object["kind"] != *kind {
+                // Manifests seldom list their namespaces, so each that is used exists.
+                let implied = json!({"metadata": {"name": key.namespace}});
+                let key = Key::new("default", &key.namespace);
+                found.entry(key).or_insert(implied);
+            } else if object["kind"] == *kind && version == api_version && !elsewhere {
+                found.insert(key, object.clone());
+            }
+        }
+        found.retain(|key, object| {
+            let labels = Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default();
+            self.name.as_ref().is_none_or(|name| *name == key.name) && selector.matches(&labels)
+        });
+        if *kind == Node::kind(&()) && found.is_empty() {
+            return Err("the manifests lack the pod's Node".to_owned());
+        }
+        Ok(found.into_values().collect())
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = &self.resource.plural;
+        match &self.scope {
+            Scope::Namespace(namespace) => write!(f, "{plural} in namespace {namespace}"),
+            Scope::AllNamespaces => write!(f, "{plural} in other namespaces"),
+            Scope::Cluster => f.write_str(plural),
+        }
+    }
 }

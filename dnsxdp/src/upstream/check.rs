@@ -5,8 +5,8 @@ use std::fmt;
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{Name, RData, RecordType};
 
-use super::Client;
-use crate::zone::{Domain, Level, MAX_V4, MAX_V6, Record, RecordKey, Stem};
+use super::client::Client;
+use crate::zone::{self, Domain, Level, Question, Record, RecordKey, Reply, Stem};
 
 /// A question, and what the kernel answers to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,15 +18,15 @@ pub struct Check {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expected {
-    /// The records' data as zone-file text, sorted. None means NODATA.
+    /// The records' data as zone-file text, sorted. Empty for NODATA.
     Records(Vec<String>),
-    /// The same for the addresses of `<host>.<service>`, of which the old kube-dns gives only one.
+    /// Like `Records`, for the addresses of `<host>.<service>`, of which the old kube-dns gives only one.
     HostAddresses(Vec<String>),
     /// NXDOMAIN with the SOA of this domain.
     Denial(Domain),
 }
 
-/// The texts are safe to print.
+/// The result of a [`Check`]. Its texts are safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Agreed,
@@ -36,45 +36,40 @@ pub enum Verdict {
 
 impl Check {
     /// The questions that the kernel answers from this record.
-    pub fn of_record(
-        owner: &RecordKey,
-        record: &Record,
+    pub fn of_record(key: &RecordKey, record: &Record, level: Level, domain: &Domain) -> Vec<Self> {
+        use RecordType::{A, AAAA, PTR, SRV};
+        let check = |kind| {
+            let reply = Reply::from_record(kind, record, domain)?;
+            Self::of_reply(key.name(domain), kind, reply, level, domain)
+        };
+        [A, AAAA, SRV, PTR].into_iter().filter_map(check).collect()
+    }
+
+    /// `None` if the kernel holds `reply`, but gives it to no client.
+    pub fn of_reply(
+        name: String,
+        kind: RecordType,
+        reply: Reply,
         level: Level,
         domain: &Domain,
-    ) -> Vec<Self> {
-        let is_host = matches!(owner, RecordKey::Addresses(stem)
-            if stem.split_service().is_some_and(|(_, host)| host.is_some()));
-        let check = |kind, mut data: Vec<String>| {
-            data.sort_unstable();
-            Self {
-                name: owner.name(domain),
-                kind,
-                expected: if is_host {
-                    Expected::HostAddresses(data)
-                } else {
-                    Expected::Records(data)
-                },
-            }
+    ) -> Option<Self> {
+        let outcome = zone::judge(
+            &Question::with_edns(&name, kind),
+            Some(&reply),
+            level,
+            domain,
+        );
+        let has_host = |stem: Stem| matches!(stem.split_service(), Some((_, Some(_))));
+        let expected = if kind.is_ip_addr() && domain.stem_of(&name).is_some_and(has_host) {
+            Expected::HostAddresses(reply.records)
+        } else {
+            Expected::Records(reply.records)
         };
-        match record {
-            Record::Service => Vec::new(),
-            Record::Addresses { v4, v6 } => {
-                let a = (v4.len() <= MAX_V4).then(|| check(RecordType::A, texts(v4)));
-                let aaaa = (v6.len() <= MAX_V6 && level > Level::PodA)
-                    .then(|| check(RecordType::AAAA, texts(v6)));
-                a.into_iter().chain(aaaa).collect()
-            }
-            Record::Srv { targets, .. } => {
-                let data = targets
-                    .iter()
-                    .map(|srv| format!("0 {} {} {}.{domain}.", srv.weight, srv.port, srv.target));
-                vec![check(RecordType::SRV, data.collect())]
-            }
-            Record::Ptr(targets) => {
-                let data = targets.iter().map(|target| format!("{target}.{domain}."));
-                vec![check(RecordType::PTR, data.collect())]
-            }
-        }
+        outcome.is_answer().then_some(Self {
+            name,
+            kind,
+            expected,
+        })
     }
 
     pub fn of_denial(stem: &Stem, kind: RecordType, domain: &Domain) -> Self {
@@ -92,7 +87,7 @@ impl Check {
         }
     }
 
-    /// TTLs play no part, as a cache counts them down.
+    /// Compares with the reply of the cluster's DNS. TTLs play no part, as a cache counts them down.
     pub fn judge(&self, reply: &Message) -> Verdict {
         let status = reply.metadata.response_code;
         if status == ResponseCode::ServFail || reply.metadata.truncation {
@@ -114,7 +109,7 @@ impl Check {
                 if has_own_soa(reply, domain) {
                     return Verdict::Agreed;
                 }
-                // Whoever denied this name may have others.
+                // The server that denied this name may answer other names under the domain.
                 return Verdict::Disagreed(format!(
                     "{self}: the cluster's DNS takes its NXDOMAIN from another zone or server"
                 ));
@@ -156,10 +151,6 @@ fn has_own_soa(reply: &Message, domain: &Domain) -> bool {
             if name_text(&record.name) == format!("{domain}.")
                 && name_text(&soa.mname) == format!("ns.dns.{domain}."))
     })
-}
-
-fn texts(items: &[impl ToString]) -> Vec<String> {
-    items.iter().map(ToString::to_string).collect()
 }
 
 /// In lower case, with a final dot, and with unusual bytes escaped.
@@ -226,8 +217,8 @@ mod tests {
             v4: (1..=hosts).map(|host| [10, 0, 0, host].into()).collect(),
             v6: Vec::new(),
         };
-        let owner = RecordKey::Addresses(stem.parse().unwrap());
-        Check::of_record(&owner, &record, level, &Domain::cluster_local())
+        let key = RecordKey::Addresses(stem.parse().unwrap());
+        Check::of_record(&key, &record, level, &Domain::cluster_local())
     }
 
     fn word(verdict: &Verdict) -> &'static str {
@@ -274,7 +265,8 @@ mod tests {
         };
         assert_eq!(kinds(1, Level::PodA), [RecordType::A]);
         assert_eq!(kinds(1, Level::Headless), [RecordType::A, RecordType::AAAA]);
-        assert_eq!(kinds(76, Level::Headless), [RecordType::AAAA]);
+        assert_eq!(kinds(73, Level::PodA), [RecordType::A]);
+        assert_eq!(kinds(74, Level::Headless), [RecordType::AAAA]);
     }
 
     #[test]

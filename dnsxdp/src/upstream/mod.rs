@@ -1,5 +1,6 @@
 //! What the agent asks the cluster's DNS: its settings, and whether it gives the kernel's answers.
 
+mod addresses;
 mod audit;
 mod check;
 mod client;
@@ -17,6 +18,7 @@ use tokio::sync::watch;
 
 use crate::k8s::objects::ClusterDns;
 use crate::zone::{Domain, Zone};
+pub use addresses::served_addresses;
 pub use check::{Check, Expected, Verdict, denial_probes};
 pub use client::{Client, servers};
 pub use learn::learn;

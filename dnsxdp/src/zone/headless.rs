@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use compact_str::{CompactString, format_compact};
+use dnsxdp_ebpf::layout::MAX_REPLY;
 
 use super::name::undashed;
 use super::record::insert_sorted;
@@ -10,12 +11,11 @@ use super::slice::{Naming, Slice};
 use super::{Level, Record, RecordKey, Rules, SrvTarget, Stem};
 use crate::k8s::objects::{Endpoint, Key, Port};
 
-/// The largest reply, and the least that an SRV record and an address record take in one.
-const MAX_REPLY: usize = 1232;
+/// The fewest bytes that an SRV record and an address record take in a reply.
 const MIN_SRV: usize = 20;
 const MIN_ADDRESS: usize = 16;
 
-/// A headless Service none of whose slices is in doubt.
+/// A headless Service whose slices all give predictable records.
 pub(super) struct Headless<'a> {
     pub rules: &'a Rules,
     pub key: &'a Key,
@@ -59,11 +59,11 @@ impl Headless<'_> {
         }
         named.sort_by(|a, b| a.0.cmp(&b.0));
         for same in named.chunk_by(|a, b| a.0 == b.0) {
-            let owner = Stem::under(self.key, &[&same[0].0]).map(RecordKey::Addresses);
-            if let Some(owner) = owner.filter(|owner| self.rules.admit(owner))
+            let record_key = Stem::under(self.key, &[&same[0].0]).map(RecordKey::Addresses);
+            if let Some(record_key) = record_key.filter(|record_key| self.rules.allows(record_key))
                 && let Some(record) = self.host_record(same.iter().map(|(_, endpoint)| *endpoint))
             {
-                visit(owner, record);
+                visit(record_key, record);
             }
         }
     }
@@ -77,7 +77,7 @@ impl Headless<'_> {
         if addresses.clone().nth(1).is_none() {
             return Record::of_addresses(addresses);
         }
-        // Both ways to get here must cut a long list at the same place.
+        // `host` and `for_each_host` must cut a long list at the same place.
         let mut sorted: Vec<_> = addresses.collect();
         sorted.sort_unstable();
         Record::of_addresses(sorted)
@@ -134,8 +134,8 @@ pub(super) fn target(rules: &Rules, service: &Key, endpoint: &Endpoint) -> Optio
     Stem::under(service, &[&label]).filter(|stem| rules.fits(stem))
 }
 
-/// The owner of a named port's SRV records.
-pub(super) fn port_owner(service: &Key, port: &Port) -> Option<RecordKey> {
+/// The key of a named port's SRV records.
+pub(super) fn port_key(service: &Key, port: &Port) -> Option<RecordKey> {
     if port.name.is_empty() {
         return None;
     }
@@ -144,7 +144,7 @@ pub(super) fn port_owner(service: &Key, port: &Port) -> Option<RecordKey> {
     Stem::under(service, &[&name, &protocol]).map(RecordKey::Srv)
 }
 
-/// CoreDNS computes this in floating point; the tests show that whole numbers give the same.
+/// CoreDNS computes the weight in floating point; the tests show that whole numbers give the same.
 fn srv_weight(pairs: usize) -> u16 {
     u16::try_from(100 / pairs).unwrap_or(1).max(1)
 }

@@ -1,23 +1,30 @@
-//! Reads records out of the zone: one, all, or a sample.
+//! Reads records and replies out of the zone: one, all, or a sample.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::headless::{Headless, port_owner, target};
+use dnsxdp_ebpf::layout::{MAX_REPLY, Outcome};
+use hickory_proto::rr::RecordType;
+
+use super::headless::{Headless, port_key, target};
 use super::record::insert_sorted;
+use super::reply::{Question, Reply, judge};
 use super::slice::Slice;
-use super::{Level, Record, RecordKey, Rules, Stem, Zone};
+use super::{Level, Record, RecordKey, Rules, Stem, Zone, address_of_reverse};
 use crate::k8s::objects::{Endpoint, Key, ServiceKind};
 
 /// More PTR records than this fit no reply, however well their names compress.
-const MAX_PTR: usize = 1232 / 14;
+const MAX_PTR: usize = MAX_REPLY / 14;
 
 impl Zone {
-    /// The record that the kernel should hold for `owner`. Without one, its queries pass.
-    pub fn lookup(&self, owner: &RecordKey) -> Option<Record> {
-        let rules = self.rules.as_ref().filter(|rules| rules.admit(owner))?;
-        match owner {
-            RecordKey::Service(stem) => self.protects(rules, stem).then_some(Record::Service),
+    /// The record that the kernel should hold for `record_key`. Without one, its queries pass.
+    pub fn lookup(&self, record_key: &RecordKey) -> Option<Record> {
+        let rules = self
+            .rules
+            .as_ref()
+            .filter(|rules| rules.allows(record_key))?;
+        match record_key {
+            RecordKey::Service(stem) => self.spares(rules, stem).then_some(Record::Service),
             RecordKey::Addresses(stem) => match stem.split_service()? {
                 (_, Some(labels)) if labels.contains('.') => None,
                 (key, Some(label)) => self.headless(rules, &key)?.host(label),
@@ -37,7 +44,9 @@ impl Zone {
                     .filter(|_| labels.is_none_or(plain))?
                     .srv(labels)
             }
-            RecordKey::Ptr(address) => self.ptr(rules, *address, self.store.holders(*address)),
+            RecordKey::Ptr(address) => {
+                self.ptr(rules, *address, self.store.endpoints_with(*address))
+            }
         }
     }
 
@@ -46,39 +55,39 @@ impl Zone {
         let Some(rules) = &self.rules else { return };
         let services = || self.store.services().keys();
         if rules.level == Level::Cluster {
-            let protected: BTreeSet<_> = rules.protected().collect();
+            let spared: BTreeSet<_> = rules.spared().collect();
             let stems = services().filter_map(|key| Stem::under(key, &[]));
-            let unprotected = stems.filter(|stem| !protected.contains(stem));
-            for stem in unprotected.chain(protected.iter().cloned()) {
+            let others = stems.filter(|stem| !spared.contains(stem));
+            for stem in others.chain(spared.iter().cloned()) {
                 visit(RecordKey::Service(stem), Record::Service);
             }
         }
         for key in services() {
-            for owner in self.shared_owners(rules, key) {
-                if let Some(record) = self.lookup(&owner) {
-                    visit(owner, record);
+            for record_key in self.shared_keys(rules, key) {
+                if let Some(record) = self.lookup(&record_key) {
+                    visit(record_key, record);
                 }
             }
             if let Some(service) = self.headless(rules, key) {
                 service.for_each_host(&mut visit);
             }
         }
-        let mut holders = self.store.all_holders().peekable();
+        let mut endpoints = self.store.endpoints_by_address().peekable();
         let mut same = Vec::new();
-        while let Some(address) = holders.peek().map(|(_, endpoint)| endpoint.address) {
-            while let Some(holder) = holders.next_if(|(_, next)| next.address == address) {
-                same.push(holder);
+        while let Some(address) = endpoints.peek().map(|(_, endpoint)| endpoint.address) {
+            while let Some(entry) = endpoints.next_if(|(_, next)| next.address == address) {
+                same.push(entry);
             }
-            let owner = RecordKey::Ptr(address);
+            let record_key = RecordKey::Ptr(address);
             if let Some(record) = self.ptr(rules, address, same.drain(..))
-                && rules.admit(&owner)
+                && rules.allows(&record_key)
             {
-                visit(owner, record);
+                visit(record_key, record);
             }
         }
     }
 
-    /// Up to `count` owners that answer queries, drawn at random. Each Service is as likely as
+    /// Up to `count` keys that have records, drawn at random. Each Service is as likely as
     /// any other, so that a large one doesn't hide the rest.
     pub fn sample(&self, count: usize, rng: &mut fastrand::Rng) -> Vec<RecordKey> {
         let Some(rules) = &self.rules else {
@@ -86,21 +95,21 @@ impl Zone {
         };
         let mut services: Vec<_> = self.store.services().keys().collect();
         rng.shuffle(&mut services);
-        let owners = services.into_iter().filter_map(|key| {
-            let mut owners = self.shared_owners(rules, key);
+        let record_keys = services.into_iter().filter_map(|key| {
+            let mut record_keys = self.shared_keys(rules, key);
             if self.store.is_headless(key)
                 && let Some(slice) = rng.choice(self.store.slices_of(key).collect::<Vec<_>>())
                 && let Some(endpoint) = rng.choice(&slice.endpoints)
             {
-                owners.extend(target(rules, key, endpoint).map(RecordKey::Addresses));
-                owners.push(RecordKey::Ptr(endpoint.address));
+                record_keys.extend(target(rules, key, endpoint).map(RecordKey::Addresses));
+                record_keys.push(RecordKey::Ptr(endpoint.address));
             }
-            rng.shuffle(&mut owners);
-            owners
+            rng.shuffle(&mut record_keys);
+            record_keys
                 .into_iter()
-                .find(|owner| self.lookup(owner).is_some())
+                .find(|record_key| self.lookup(record_key).is_some())
         });
-        owners.take(count).collect()
+        record_keys.take(count).collect()
     }
 
     /// The namespace of a Service drawn at random.
@@ -115,23 +124,46 @@ impl Zone {
         let Some(rules) = self.rules.as_ref().filter(|rules| rules.allow_denials()) else {
             return false;
         };
-        let deniable = match stem.last_labels(1).as_str() {
-            "pod" | "dns" | "dns-version" => false,
-            // CoreDNS takes every name that starts with `ns.dns.<domain>` for its own.
-            _ if stem.as_str().starts_with("ns.dns.") => false,
-            "svc" => stem.split_service().is_some(),
-            _ => true,
-        };
-        deniable && !(1..=3).any(|count| self.protects(rules, &stem.last_labels(count)))
+        let spared = |count| self.spares(rules, &stem.last_labels(count));
+        stem.is_deniable() && !(1..=3).any(spared)
     }
 
-    fn protects(&self, rules: &Rules, stem: &Stem) -> bool {
+    /// What the kernel's maps hold for a name and type: a record's reply, or else a denial.
+    pub fn reply(&self, name: &str, kind: RecordType) -> Option<Reply> {
+        let domain = &self.rules.as_ref()?.domain;
+        let key = match kind {
+            RecordType::A | RecordType::AAAA => RecordKey::Addresses(domain.stem_of(name)?),
+            RecordType::SRV => RecordKey::Srv(domain.stem_of(name)?),
+            RecordType::PTR => RecordKey::Ptr(address_of_reverse(name)?),
+            _ => return None,
+        };
+        match (self.lookup(&key), key) {
+            (Some(record), _) => Reply::from_record(kind, &record, domain),
+            (None, RecordKey::Addresses(stem) | RecordKey::Srv(stem)) => {
+                self.denies(&stem).then(Reply::denial)
+            }
+            (None, _) => None,
+        }
+    }
+
+    /// What the responder does with `question`, if its maps hold this zone.
+    pub fn judge(&self, question: &Question) -> Outcome {
+        let Some(rules) = &self.rules else {
+            return Outcome::Lease;
+        };
+        let held = self.reply(question.name, question.kind);
+        judge(question, held.as_ref(), rules.level, &rules.domain)
+    }
+
+    /// Whether `stem` is in the set of names under which nothing is denied.
+    fn spares(&self, rules: &Rules, stem: &Stem) -> bool {
         let exists = |key| self.store.services().contains_key(&key);
         stem.split_service()
             .is_some_and(|(key, labels)| labels.is_none() && exists(key))
-            || rules.protected().any(|protected| protected == *stem)
+            || rules.spared().any(|spared| spared == *stem)
     }
 
+    /// The Service, if it is headless and its records can be predicted.
     fn headless<'a>(&'a self, rules: &'a Rules, key: &'a Key) -> Option<Headless<'a>> {
         if !self.store.is_headless(key) {
             return None;
@@ -141,34 +173,35 @@ impl Zone {
         (!doubtful).then_some(Headless { rules, key, slices })
     }
 
-    /// The owners that a Service may have apart from those of single endpoints.
-    fn shared_owners(&self, rules: &Rules, key: &Key) -> Vec<RecordKey> {
+    /// The keys of the records to which all of a Service's endpoints add.
+    fn shared_keys(&self, rules: &Rules, key: &Key) -> Vec<RecordKey> {
         let Some(own) = Stem::under(key, &[]).filter(|_| rules.level > Level::PodA) else {
             return Vec::new();
         };
-        let mut owners = vec![RecordKey::Addresses(own.clone())];
+        let mut record_keys = vec![RecordKey::Addresses(own.clone())];
         if self.store.is_headless(key) {
-            owners.push(RecordKey::Srv(own));
+            record_keys.push(RecordKey::Srv(own));
             let ports = self.store.slices_of(key).flat_map(|slice| &slice.ports);
-            owners.extend(ports.filter_map(|port| port_owner(key, port)));
-            owners.sort_unstable();
-            owners.dedup();
+            record_keys.extend(ports.filter_map(|port| port_key(key, port)));
+            record_keys.sort_unstable();
+            record_keys.dedup();
         }
-        owners
+        record_keys
     }
 
-    /// CoreDNS names a Service with this cluster IP, or else every endpoint with this address.
+    /// The PTR record of an address that only headless Services' endpoints have. CoreDNS names a
+    /// Service with this cluster IP, or else every endpoint with this address.
     fn ptr<'a>(
         &self,
         rules: &Rules,
         address: IpAddr,
-        holders: impl Iterator<Item = (&'a Slice, &'a Endpoint)>,
+        endpoints: impl Iterator<Item = (&'a Slice, &'a Endpoint)>,
     ) -> Option<Record> {
         if self.store.is_cluster_ip(address) {
             return None;
         }
         let mut targets = Vec::new();
-        for (slice, endpoint) in holders {
+        for (slice, endpoint) in endpoints {
             let service = slice.service.as_ref()?;
             if slice.is_doubtful(self.naming()) || !self.store.is_headless(service) {
                 return None;

@@ -7,6 +7,7 @@ mod headless;
 mod lookup;
 mod name;
 mod record;
+mod reply;
 mod rules;
 mod slice;
 mod store;
@@ -14,9 +15,14 @@ mod store;
 mod tests;
 mod update;
 
-pub use name::{Domain, MAX_LABEL, MAX_NAME, Stem, dashed, is_label, reverse_name};
+pub use name::{
+    Domain, MAX_LABEL, MAX_NAME, Stem, address_of_reverse, dashed, is_label, reverse_name,
+};
 pub use record::{MAX_V4, MAX_V6, Record, RecordKey, SrvTarget};
+pub use reply::{Question, Reply, judge};
 pub use rules::{Level, Options, Rules};
+
+use crate::k8s::objects::{Change, EndpointSlice, Service};
 
 /// Until it has rules, a zone only stores objects: it has no records, and no change touches any.
 #[derive(Default)]
@@ -26,6 +32,15 @@ pub struct Zone {
 }
 
 impl Zone {
+    /// The zone of these objects.
+    pub fn new(rules: Rules, services: Vec<Service>, slices: Vec<EndpointSlice>) -> Self {
+        let mut zone = Self::default();
+        zone.apply_services(Change::Replace(services), &mut Vec::new());
+        zone.apply_slices(Change::Replace(slices), &mut Vec::new());
+        zone.set_rules(rules);
+        zone
+    }
+
     pub fn rules(&self) -> Option<&Rules> {
         self.rules.as_ref()
     }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use compact_str::{CompactString, ToCompactString};
+use hickory_proto::rr::Name;
 
 use crate::k8s::objects::Key;
 
@@ -22,7 +23,7 @@ pub fn is_label(text: &str) -> bool {
             .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
 }
 
-/// The label of an endpoint that is named after its address.
+/// The label of an endpoint that is named after its address, such as `10-0-0-1`.
 pub fn dashed(address: IpAddr) -> CompactString {
     let text = address.to_compact_string();
     let dash = |c| if matches!(c, '.' | ':') { '-' } else { c };
@@ -62,6 +63,13 @@ pub fn reverse_name(address: IpAddr) -> String {
     }
 }
 
+/// The address whose [`reverse_name`] this is.
+pub fn address_of_reverse(name: &str) -> Option<IpAddr> {
+    let parsed = Name::from_ascii(format!("{name}.")).ok()?;
+    let address = parsed.parse_arpa_name().ok()?.addr();
+    (reverse_name(address) == name).then_some(address)
+}
+
 /// Checks a name that a person or a server gave, and brings it into the zone's spelling.
 fn normalize(text: &str) -> Result<String> {
     let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
@@ -96,14 +104,14 @@ impl Domain {
         &self.0
     }
 
-    /// Whether `name`, in the zone's spelling, is this one or lies under it.
+    /// Whether `name`, in the zone's spelling, is this domain or lies under it.
     pub fn contains(&self, name: &str) -> bool {
         name == self.0 || before(name, &self.0).is_some()
     }
 
-    /// What `name` has before this domain, if it lies under it.
-    pub fn stem_of(&self, name: &Self) -> Option<Stem> {
-        before(&name.0, &self.0).map(|stem| Stem(stem.to_owned()))
+    /// What `name` has before this domain, if it is a legal name under it.
+    pub fn stem_of(&self, name: &str) -> Option<Stem> {
+        before(name, &self.0)?.parse().ok()
     }
 
     /// The whole name of `stem`.
@@ -154,7 +162,18 @@ impl Stem {
         Some((Key::new(namespace, name), labels.next()))
     }
 
-    /// Its last `count` labels, or all if it has fewer.
+    /// Whether only a Service can make this name exist. CoreDNS answers the others by itself.
+    pub fn is_deniable(&self) -> bool {
+        match self.last_labels(1).as_str() {
+            "pod" | "dns" | "dns-version" => false,
+            // CoreDNS answers every name that starts with `ns.dns.<domain>`.
+            _ if self.0.starts_with("ns.dns.") => false,
+            "svc" => self.split_service().is_some(),
+            _ => true,
+        }
+    }
+
+    /// The stem's last `count` labels, or all if it has fewer.
     #[must_use]
     pub fn last_labels(&self, count: usize) -> Self {
         let cut = self.0.rmatch_indices('.').nth(count.saturating_sub(1));

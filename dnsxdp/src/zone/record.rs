@@ -2,14 +2,14 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::{Domain, Stem, reverse_name};
+use super::name::{Domain, Stem, reverse_name};
 
-/// The most IPv4 addresses that fit a reply. A record holds at most one more, and then passes.
+/// No reply fits more IPv4 addresses. A longer list is cut one past this, so its queries still pass.
 pub const MAX_V4: usize = 75;
-/// The same for IPv6.
+/// Like [`MAX_V4`], for IPv6.
 pub const MAX_V6: usize = 43;
 
-/// What a record is filed under.
+/// The name of a [`Record`], and the map that it belongs in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum RecordKey {
     /// A member of the set of names under which nothing is denied: a Service, such as
@@ -54,6 +54,13 @@ pub struct SrvTarget {
     pub target: Stem,
     pub port: u16,
     pub weight: u16,
+}
+
+impl SrvTarget {
+    /// The record's data as zone-file text.
+    pub fn text(&self, domain: &Domain) -> String {
+        format!("0 {} {} {}.{domain}.", self.weight, self.port, self.target)
+    }
 }
 
 impl Record {

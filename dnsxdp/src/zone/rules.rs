@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::{Domain, MAX_NAME, RecordKey, Stem};
+use super::name::{Domain, MAX_NAME, Stem};
+use super::record::RecordKey;
 
 /// How much the kernel answers. Each level includes those before it.
 #[derive(
@@ -57,7 +58,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// Whether the kernel may deny names at all. The audit and the set of Services have a say too.
+    /// Whether the kernel may deny names at all. The audit must agree too, and every Service fit.
     pub fn allow_denials(&self) -> bool {
         self.level == Level::Cluster && !self.partial && !self.always_passes(self.domain.as_str())
     }
@@ -76,20 +77,20 @@ impl Rules {
         stem.as_str().len() + 1 + self.domain.as_str().len() <= MAX_NAME
     }
 
-    /// Whether these rules let `owner` have a record, whatever the cluster holds.
-    pub(super) fn admit(&self, owner: &RecordKey) -> bool {
-        let possible = match owner {
+    /// Whether these rules let `key` have a record, whatever the cluster holds.
+    pub(super) fn allows(&self, key: &RecordKey) -> bool {
+        let possible = match key {
             RecordKey::Service(_) => return self.level == Level::Cluster,
             RecordKey::Addresses(stem) => self.fits(stem),
             RecordKey::Srv(stem) => self.level >= Level::Headless && self.fits(stem),
             RecordKey::Ptr(_) => self.answer_ptr(),
         };
-        possible && (self.always_pass.is_empty() || !self.always_passes(&owner.name(&self.domain)))
+        possible && (self.always_pass.is_empty() || !self.always_passes(&key.name(&self.domain)))
     }
 
     /// What `--always-pass` adds to the set of names under which nothing is denied.
-    pub(super) fn protected(&self) -> impl Iterator<Item = Stem> {
+    pub(super) fn spared(&self) -> impl Iterator<Item = Stem> {
         let stems = self.always_pass.iter();
-        stems.filter_map(|name| Some(self.domain.stem_of(name)?.last_labels(3)))
+        stems.filter_map(|name| Some(self.domain.stem_of(name.as_str())?.last_labels(3)))
     }
 }

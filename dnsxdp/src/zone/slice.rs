@@ -14,7 +14,7 @@ pub(super) enum Naming {
     #[default]
     Address,
     Pod,
-    /// Either may hold, so neither name is certain.
+    /// The setting isn't learned yet, so neither name is certain.
     Unknown,
 }
 
@@ -77,7 +77,7 @@ pub(super) struct Slice {
     pub endpoints: Box<[Endpoint]>,
     doubtful: bool,
     has_pods: bool,
-    has_odd_pods: bool,
+    has_irregular_pods: bool,
 }
 
 impl Slice {
@@ -85,9 +85,10 @@ impl Slice {
         let hosts = || slice.endpoints.iter().map(|endpoint| &endpoint.host);
         let mut new = Self {
             doubtful: slice.doubtful
-                || hosts().any(|host| matches!(host, Host::Hostname(name) if is_odd(name))),
+                || hosts().any(|host| matches!(host, Host::Hostname(name) if is_irregular(name))),
             has_pods: hosts().any(|host| matches!(host, Host::Pod(_))),
-            has_odd_pods: hosts().any(|host| matches!(host, Host::Pod(name) if is_odd(name))),
+            has_irregular_pods: hosts()
+                .any(|host| matches!(host, Host::Pod(name) if is_irregular(name))),
             service: slice.service.map(|name| Key {
                 namespace: slice.key.namespace.clone(),
                 name,
@@ -104,12 +105,12 @@ impl Slice {
         self.endpoints.sort_unstable_by(|a, b| naming.order(a, b));
     }
 
-    /// Whether it may add to any name of its Service in a way that can't be predicted.
+    /// Whether the slice may add to any name of its Service in a way that can't be predicted.
     pub(super) fn is_doubtful(&self, naming: Naming) -> bool {
-        self.doubtful || (self.has_odd_pods && naming != Naming::Address)
+        self.doubtful || (self.has_irregular_pods && naming != Naming::Address)
     }
 
-    /// The endpoints that have or may have this first label. `address` is what it spells, if any.
+    /// The endpoints that have or may have this first label. `address` is the label undashed.
     pub(super) fn named<'a>(
         &'a self,
         label: &'a str,
@@ -131,7 +132,7 @@ impl Slice {
             .chain(uncertain)
     }
 
-    /// The endpoints that only one of two versions has.
+    /// The endpoints that only one of two versions of a slice has.
     pub(super) fn differences<'a>(&'a self, other: &'a Self, naming: Naming) -> Vec<&'a Endpoint> {
         let (mut left, mut right) = (&*self.endpoints, &*other.endpoints);
         let mut found = Vec::new();
@@ -158,7 +159,7 @@ impl Slice {
     }
 }
 
-/// CoreDNS folds letter case, so a name such as `Web-0` adds to another. Dots add to none.
-fn is_odd(name: &str) -> bool {
+/// Whether a name isn't plain lower-case labels. CoreDNS folds case, so `Web-0` adds to `web-0`.
+fn is_irregular(name: &str) -> bool {
     !name.split('.').all(is_label)
 }

@@ -8,8 +8,8 @@ use slab::Slab;
 use super::slice::{Naming, Slice};
 use crate::k8s::objects::{Endpoint, Key, ServiceKind};
 
-/// An address, the slice that holds it, and its place there. Narrow, as each endpoint has one.
-type Holder = (IpAddr, u32, u32);
+/// An address, the id of a slice that has it, and its index there. Small, as each endpoint has one.
+type AddressEntry = (IpAddr, u32, u32);
 
 #[derive(Default)]
 pub(super) struct Store {
@@ -19,9 +19,9 @@ pub(super) struct Store {
     slices: Slab<Slice>,
     slice_ids: HashMap<Key, usize>,
     /// The slices that name each Service, whether or not it exists, in the order of their names.
-    members: HashMap<Key, Vec<usize>>,
-    /// Kept only while PTR is answered.
-    holders: Option<BTreeSet<Holder>>,
+    service_slices: HashMap<Key, Vec<usize>>,
+    /// The endpoints by address. Kept only while PTR is answered.
+    by_address: Option<BTreeSet<AddressEntry>>,
 }
 
 impl Store {
@@ -46,25 +46,28 @@ impl Store {
     }
 
     pub(super) fn slices_of(&self, service: &Key) -> impl Iterator<Item = &Slice> + use<'_> {
-        let ids = self.members.get(service).into_iter().flatten();
+        let ids = self.service_slices.get(service).into_iter().flatten();
         ids.map(|&id| &self.slices[id])
     }
 
     /// Each endpoint with this address, and its slice.
-    pub(super) fn holders(&self, address: IpAddr) -> impl Iterator<Item = (&Slice, &Endpoint)> {
-        let from = self.holders.iter();
-        from.flat_map(move |holders| holders.range((address, 0, 0)..))
-            .take_while(move |holder| holder.0 == address)
-            .map(|holder| self.resolve(holder))
+    pub(super) fn endpoints_with(
+        &self,
+        address: IpAddr,
+    ) -> impl Iterator<Item = (&Slice, &Endpoint)> {
+        let from = self.by_address.iter();
+        from.flat_map(move |by_address| by_address.range((address, 0, 0)..))
+            .take_while(move |entry| entry.0 == address)
+            .map(|entry| self.resolve(entry))
     }
 
     /// Each endpoint and its slice, in the order of their addresses.
-    pub(super) fn all_holders(&self) -> impl Iterator<Item = (&Slice, &Endpoint)> {
-        let all = self.holders.iter().flatten();
-        all.map(|holder| self.resolve(holder))
+    pub(super) fn endpoints_by_address(&self) -> impl Iterator<Item = (&Slice, &Endpoint)> {
+        let all = self.by_address.iter().flatten();
+        all.map(|entry| self.resolve(entry))
     }
 
-    fn resolve(&self, &(_, id, place): &Holder) -> (&Slice, &Endpoint) {
+    fn resolve(&self, &(_, id, place): &AddressEntry) -> (&Slice, &Endpoint) {
         let slice = &self.slices[id as usize];
         (slice, &slice.endpoints[place as usize])
     }
@@ -97,12 +100,12 @@ impl Store {
         let slice = &self.slices[id];
         self.slice_ids.insert(slice.key.clone(), id);
         if let Some(service) = &slice.service {
-            let members = self.members.entry(service.clone()).or_default();
-            let place = members.partition_point(|&other| self.slices[other].key < slice.key);
-            members.insert(place, id);
+            let service_slices = self.service_slices.entry(service.clone()).or_default();
+            let place = service_slices.partition_point(|&other| self.slices[other].key < slice.key);
+            service_slices.insert(place, id);
         }
-        if let Some(holders) = &mut self.holders {
-            holders.extend(holders_in(id, slice));
+        if let Some(by_address) = &mut self.by_address {
+            by_address.extend(address_entries(id, slice));
         }
     }
 
@@ -112,29 +115,29 @@ impl Store {
         };
         let slice = self.slices.remove(id);
         if let Some(service) = &slice.service
-            && let Some(members) = self.members.get_mut(service)
+            && let Some(service_slices) = self.service_slices.get_mut(service)
         {
-            members.retain(|&other| other != id);
-            if members.is_empty() {
-                self.members.remove(service);
+            service_slices.retain(|&other| other != id);
+            if service_slices.is_empty() {
+                self.service_slices.remove(service);
             }
         }
-        if let Some(holders) = &mut self.holders {
-            for holder in holders_in(id, &slice) {
-                holders.remove(&holder);
+        if let Some(by_address) = &mut self.by_address {
+            for entry in address_entries(id, &slice) {
+                by_address.remove(&entry);
             }
         }
     }
 
     /// Brings the order of endpoints, and the index of addresses, in line with new rules.
-    pub(super) fn reindex(&mut self, naming: Naming, by_address: bool) {
-        self.holders = None;
+    pub(super) fn reindex(&mut self, naming: Naming, index_addresses: bool) {
+        self.by_address = None;
         for (_, slice) in &mut self.slices {
             slice.sort(naming);
         }
-        if by_address {
+        if index_addresses {
             let slices = self.slices.iter();
-            self.holders = Some(slices.flat_map(|(id, s)| holders_in(id, s)).collect());
+            self.by_address = Some(slices.flat_map(|(id, s)| address_entries(id, s)).collect());
         }
     }
 }
@@ -146,7 +149,7 @@ pub(super) fn cluster_ips(kind: Option<&ServiceKind>) -> &[IpAddr] {
     }
 }
 
-fn holders_in(id: usize, slice: &Slice) -> impl Iterator<Item = Holder> {
+fn address_entries(id: usize, slice: &Slice) -> impl Iterator<Item = AddressEntry> {
     let id = u32::try_from(id).expect("four billion slices fit no memory");
     let places = slice.endpoints.iter().zip(0..);
     places.map(move |(endpoint, place)| (endpoint.address, id, place))

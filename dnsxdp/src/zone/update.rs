@@ -1,17 +1,17 @@
-//! Applies changes, and names the owners whose records they may have changed.
+//! Applies changes, and lists the keys whose records they may have changed.
 
 use std::collections::HashSet;
 
-use super::headless::port_owner;
+use super::headless::port_key;
 use super::slice::Slice;
 use super::store::cluster_ips;
 use super::{Level, RecordKey, Stem, Zone};
 use crate::k8s::objects::{Change, Endpoint, EndpointSlice, Key, Port, Service, ServiceKind};
 
 impl Zone {
-    /// Adds to `touched` each owner whose record may now differ, some perhaps twice.
+    /// Adds to `touched` each key whose record may now differ, some perhaps twice.
     ///
-    /// Written in this order, a Service is in the set of Services whenever it has a record.
+    /// If the keys are written in that order, a Service is in the set of Services whenever it has a record.
     pub fn apply_services(&mut self, change: Change<Service>, touched: &mut Vec<RecordKey>) {
         match change {
             Change::Apply(service) => self.put_service(&service.key, Some(&service.kind), touched),
@@ -50,7 +50,7 @@ impl Zone {
             return;
         }
         let old = self.store.put_service(key, new.cloned());
-        let mut touch = |owner| self.touch(owner, touched);
+        let mut touch = |record_key| self.touch(record_key, touched);
         let own = || Stem::under(key, &[]);
         if old.is_none() {
             touch(own().map(RecordKey::Service));
@@ -102,7 +102,7 @@ impl Zone {
         self.store.remove_slice(key);
     }
 
-    /// Touches what a slice affects by coming or going.
+    /// Touches the keys that change when a whole slice is added or removed.
     fn touch_slice(&self, slice: &Slice, touched: &mut Vec<RecordKey>) {
         self.touch_parts(slice, &slice.endpoints, &slice.ports, touched);
         if let Some(service) = self.headless_service_of(slice)
@@ -124,7 +124,7 @@ impl Zone {
         self.touch_shared(service, ports, touched);
     }
 
-    /// Touches what these endpoints and ports of a slice affect.
+    /// Touches the keys that depend on these endpoints and ports of a slice.
     fn touch_parts<'a>(
         &self,
         slice: &Slice,
@@ -172,17 +172,21 @@ impl Zone {
         self.touch(own.clone().map(RecordKey::Addresses), touched);
         self.touch(own.map(RecordKey::Srv), touched);
         for port in ports {
-            self.touch(port_owner(service, port), touched);
+            self.touch(port_key(service, port), touched);
         }
     }
 
-    fn touch(&self, owner: Option<RecordKey>, touched: &mut Vec<RecordKey>) {
+    fn touch(&self, record_key: Option<RecordKey>, touched: &mut Vec<RecordKey>) {
         // A name that many endpoints share comes many times in a row.
-        if let (Some(owner), Some(rules)) = (owner, &self.rules)
-            && rules.admit(&owner)
-            && !touched.iter().rev().take(2).any(|recent| *recent == owner)
+        if let (Some(record_key), Some(rules)) = (record_key, &self.rules)
+            && rules.allows(&record_key)
+            && !touched
+                .iter()
+                .rev()
+                .take(2)
+                .any(|recent| *recent == record_key)
         {
-            touched.push(owner);
+            touched.push(record_key);
         }
     }
 

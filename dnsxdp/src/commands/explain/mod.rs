@@ -1,19 +1,15 @@
-//! `dnsxdp explain`: the flags, and the cluster behind the diagnosis.
+//! `dnsxdp explain`: its arguments and exit codes.
 
-mod cluster;
 mod render;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use tokio::runtime::Handle;
 
 use super::output::{self, Escaped, FINDING, TROUBLE};
 use crate::config::{self, AnswerConfig, AnswerFlags};
-use crate::explain::{self, PodName, Question, Report, Settings, Subject, Verdict};
-use crate::k8s::{self, objects::Service};
-use crate::zone::Domain;
-use cluster::{Cluster, Objects};
+use crate::explain::{self, Objects, PodName, Request, Subject, Verdict};
+use crate::k8s;
 
 const DISAGREES: u8 = 3;
 
@@ -58,7 +54,6 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let json = args.json;
     let agent = AnswerConfig::from(args.agent);
     let source = &agent.source;
     // A kubeconfig on the command line outranks manifests that a variable names.
@@ -72,7 +67,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         })?),
         None => Objects::Api(k8s::client(source.kubeconfig.as_deref()).await?),
     };
-    let question = Question {
+    let request = Request {
         subject: args.subject,
         namespace: args
             .namespace
@@ -80,57 +75,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         from: args.from,
         srv: args.srv,
     };
-    // The diagnosis is plain blocking code, whose reads this runtime carries out.
-    let runtime = Handle::current();
-    let report =
-        tokio::task::spawn_blocking(move || diagnose(&question, agent, objects, runtime)).await??;
-    output::print(&report, json, render::report)?;
-    Ok(ExitCode::from(match report.verdict {
+    let diagnosis = explain::explain(request, agent, objects).await?;
+    output::print(&diagnosis, args.json, render::diagnosis)?;
+    Ok(ExitCode::from(match diagnosis.verdict {
         Verdict::Resolves => 0,
         Verdict::Fails => FINDING,
         Verdict::Unknown => TROUBLE,
         Verdict::Disagrees => DISAGREES,
     }))
-}
-
-fn diagnose(
-    question: &Question,
-    agent: AnswerConfig,
-    objects: Objects,
-    runtime: Handle,
-) -> Result<Report> {
-    let mut cluster = Cluster::new(objects, runtime);
-    let dns = cluster.find_dns(&agent.source.dns_service, &agent.dns_addresses);
-    let (domain, pod_names) = cluster.learn(
-        &dns,
-        agent.upstream.cluster_domain,
-        agent.upstream.endpoint_pod_names,
-    );
-    let endpoints = dns
-        .slices
-        .iter()
-        .flat_map(|slice| &slice.endpoints)
-        .map(|endpoint| endpoint.address);
-    let cluster_ips = dns.service.iter().flat_map(Service::cluster_ips).copied();
-    let selector = agent.source.selector.map(|selector| selector.to_string());
-    let settings = Settings {
-        domain_assumed: domain.is_none(),
-        domain: domain.unwrap_or_else(Domain::cluster_local),
-        pod_names: pod_names.unwrap_or(false),
-        level: agent.zone.answer,
-        always_pass: agent.zone.always_pass,
-        clients: agent.clients,
-        agent_namespaces: agent.source.namespaces.into_iter().collect(),
-        agent_selector: selector,
-        dns_addresses: agent
-            .dns_addresses
-            .into_iter()
-            .chain(cluster_ips)
-            .chain(endpoints)
-            .collect(),
-        dns_service: agent.source.dns_service,
-    };
-    let report = explain::diagnose(question, &settings, &cluster);
-    cluster.ensure_reached()?;
-    report
 }

@@ -3,30 +3,30 @@
 use std::io::{Result, Write};
 
 use crate::commands::output::{BAD, BOLD, DIM, Escaped, GOOD, WARN};
-use crate::explain::{Answer, Cause, Effect, Report, Server, Verdict};
+use crate::explain::{Answer, Cause, Diagnosis, Effect, Server, Verdict};
 
-pub fn report(out: &mut dyn Write, report: &Report) -> Result<()> {
-    let (style, verdict) = match report.verdict {
+pub fn diagnosis(out: &mut dyn Write, diagnosis: &Diagnosis) -> Result<()> {
+    let (style, verdict) = match diagnosis.verdict {
         Verdict::Resolves => (GOOD, "resolves"),
         Verdict::Fails => (BAD, "doesn't resolve"),
         Verdict::Disagrees => (WARN, "should resolve, but the cluster's DNS disagrees"),
         Verdict::Unknown => (WARN, "could not be checked"),
     };
-    // A failing name may have been respelt, and the corrected one may be fine.
-    let name = if report.verdict == Verdict::Fails {
-        &report.asked
+    // The name asked for may fail while the name that was meant resolves.
+    let name = if diagnosis.verdict == Verdict::Fails {
+        &diagnosis.asked
     } else {
-        &report.name
+        &diagnosis.name
     };
     writeln!(
         out,
         "{BOLD}{}{BOLD:#} {style}{verdict}{style:#}",
         Escaped(name)
     )?;
-    if *name != report.name {
-        writeln!(out, "  taken to mean {}", Escaped(&report.name))?;
+    if *name != diagnosis.name {
+        writeln!(out, "  taken to mean {}", Escaped(&diagnosis.name))?;
     }
-    for miss in &report.search {
+    for miss in &diagnosis.search {
         writeln!(
             out,
             "  {DIM}search path: {} is a miss, answered by {}{DIM:#}",
@@ -34,16 +34,16 @@ pub fn report(out: &mut dyn Write, report: &Report) -> Result<()> {
             server(miss.by)
         )?;
     }
-    for each in &report.answers {
-        answer(out, each, &report.level)?;
+    for each in &diagnosis.answers {
+        answer(out, each, &diagnosis.level)?;
     }
-    for each in &report.causes {
+    for each in &diagnosis.causes {
         cause(out, each)?;
     }
-    if !report.unchecked.is_empty() {
+    if !diagnosis.unchecked.is_empty() {
         writeln!(out, "\n{WARN}Not checked{WARN:#}")?;
     }
-    for unchecked in &report.unchecked {
+    for unchecked in &diagnosis.unchecked {
         writeln!(
             out,
             "  {}: {}",
@@ -62,10 +62,10 @@ fn server(server: Server) -> &'static str {
 }
 
 fn answer(out: &mut dyn Write, answer: &Answer, level: &str) -> Result<()> {
-    let heard = answer.cluster_dns.as_ref();
+    let reply = answer.cluster_dns.as_ref();
     let by = match answer.by {
         Server::Kernel
-            if heard.is_some_and(|heard| heard.records == answer.records && !heard.nxdomain) =>
+            if reply.is_some_and(|reply| reply.records == answer.records && !reply.nxdomain) =>
         {
             format!("the kernel at --answer {level}, and the cluster's DNS agrees")
         }
@@ -77,8 +77,8 @@ fn answer(out: &mut dyn Write, answer: &Answer, level: &str) -> Result<()> {
         "  {BOLD}{:<4}{BOLD:#}  answered by {by}",
         answer.r#type
     )?;
-    let (records, partial) = match heard.filter(|_| answer.partial) {
-        Some(heard) => (&heard.records, false),
+    let (records, partial) = match reply.filter(|_| answer.partial) {
+        Some(reply) => (&reply.records, false),
         None => (&answer.records, answer.partial),
     };
     for record in records {

@@ -18,12 +18,12 @@ use super::pinned;
 use super::queries::Queries;
 use crate::agent::AgentState;
 use crate::kernel::{Contents, Inspector};
-use query::Query;
+use query::SampledQuery;
 use summary::{Summary, Tallies};
 
-/// The ring holds some 800 samples, so a reader this prompt sees up to 80,000 queries a second.
+/// The ring buffer holds some 800 samples, so polling this often sees up to 80,000 queries a second.
 const POLL: Duration = Duration::from_millis(10);
-/// A flood must not keep the reader from its other duties.
+/// The most samples read at once, so that a flood delays neither the screen nor `Sampler::renew`.
 const BATCH: usize = 1000;
 const REFRESH: Duration = Duration::from_secs(1);
 const SUMMARY_ROWS: usize = 10;
@@ -63,7 +63,7 @@ enum Mode {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     match watch(args) {
-        // The reader has seen enough.
+        // The pipe's reader, such as `head`, has all that it wants.
         Err(error)
             if error
                 .downcast_ref()
@@ -92,20 +92,20 @@ fn watch(args: &Args) -> Result<ExitCode> {
 
     let mut out = output::stdout();
     let mut tallies = Tallies::default();
-    let mut places = HashMap::new();
+    let mut via_by_index = HashMap::new();
     let (mut refreshed, mut previous) = (start, first.clone());
     loop {
         let is_over = args
             .duration
             .is_some_and(|duration| start.elapsed() >= duration);
         ensure!(sampler.renew(), TAKEN_OVER);
-        // Taken before any is written: a write can block for longer than the ring is ours.
+        // Read before any is printed: a write can block until another `top` has the ring buffer.
         let batch: Vec<_> = std::iter::from_fn(|| sampler.take()).take(BATCH).collect();
         for sample in &batch {
-            let place = places
+            let via = via_by_index
                 .entry(sample.interface)
-                .or_insert_with(|| place(sample.interface, &report));
-            match (Query::new(sample, place), mode) {
+                .or_insert_with(|| pod_or_interface(sample.interface, &report));
+            match (SampledQuery::new(sample, via), mode) {
                 (None, _) => {}
                 (Some(query), Mode::Lines) if json => output::write_json(&mut out, &query)?,
                 (Some(query), Mode::Lines) => writeln!(out, "{query}")?,
@@ -120,7 +120,7 @@ fn watch(args: &Args) -> Result<ExitCode> {
                 return Ok(ExitCode::from(FINDING));
             }
             report = pinned::report(&inspector)?;
-            places.clear();
+            via_by_index.clear();
             let counts = counters.read()?;
             let summary = |rows| {
                 Summary::new(
@@ -154,7 +154,7 @@ fn watch(args: &Args) -> Result<ExitCode> {
 }
 
 /// The pod behind an interface, or else the interface's name.
-fn place(index: u32, report: &AgentState) -> String {
+fn pod_or_interface(index: u32, report: &AgentState) -> String {
     let name = nix::net::if_::if_indextoname(index).ok();
     let name = name.map(|name| name.to_string_lossy().into_owned());
     // In another network namespace than the agent's, the index means something else.

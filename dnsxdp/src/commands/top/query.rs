@@ -16,8 +16,8 @@ use crate::zone::MAX_LABEL;
 const UNREADABLE: &str = "?";
 
 #[derive(Serialize)]
-pub struct Query {
-    /// When it was read from the ring.
+pub struct SampledQuery {
+    /// When the sample was read from the ring buffer.
     time: String,
     pub client: IpAddr,
     /// The client's pod, or the interface that the query came in on.
@@ -27,16 +27,16 @@ pub struct Query {
     outcome: &'static str,
     reason: &'static str,
     #[serde(skip)]
-    pub fate: Outcome,
+    pub kernel_outcome: Outcome,
 }
 
-impl Query {
+impl SampledQuery {
     pub fn new(sample: &Sample, via: &str) -> Option<Self> {
-        let fate = *Outcome::ALL.get(usize::try_from(sample.outcome).ok()?)?;
+        let kernel_outcome = *Outcome::ALL.get(usize::try_from(sample.outcome).ok()?)?;
         let question = sample.question.get(..usize::try_from(sample.len).ok()?)?;
         let (name, r#type) =
             read(question).unwrap_or_else(|| (UNREADABLE.to_owned(), UNREADABLE.to_owned()));
-        let (outcome, reason) = fate.labels();
+        let (outcome, reason) = kernel_outcome.labels();
         Some(Self {
             time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             client: Ipv6Addr::from(sample.source).to_canonical(),
@@ -45,12 +45,12 @@ impl Query {
             name,
             outcome,
             reason,
-            fate,
+            kernel_outcome,
         })
     }
 }
 
-impl fmt::Display for Query {
+impl fmt::Display for SampledQuery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
             time,
@@ -70,7 +70,7 @@ impl fmt::Display for Query {
     }
 }
 
-/// The name in lower case, with unusual bytes as `\DDD` like in a zone file, and the type.
+/// Reads a question: the name in lower case, with unusual bytes as `\DDD` like in a zone file, and the type.
 fn read(mut question: &[u8]) -> Option<(String, String)> {
     let mut name = String::new();
     loop {

@@ -7,15 +7,17 @@ use std::time::Duration;
 use anstream::adapter::strip_str;
 use anstream::{AutoStream, ColorChoice};
 use anyhow::Result;
+use hickory_proto::rr::RecordType;
 use serde::Serialize;
 
-use super::advice::Passed;
-use super::query::Query;
+use super::advice::PassedQuery;
+use super::query::SampledQuery;
 use super::tally::Tally;
 use crate::agent::AgentState;
 use crate::commands::output::{BOLD, DIM, Escaped, share};
 use crate::commands::queries::Queries;
 use crate::kernel::{Contents, Outcome};
+use crate::zone::Domain;
 
 #[derive(Default)]
 pub struct Tallies {
@@ -26,12 +28,12 @@ pub struct Tallies {
 }
 
 impl Tallies {
-    pub fn add(&mut self, query: Query) {
+    pub fn add(&mut self, query: SampledQuery) {
         self.samples += 1;
         self.clients.add((query.client, query.via));
-        if !query.fate.is_answer() {
+        if !query.kernel_outcome.is_answer() {
             self.passed
-                .add((query.name.clone(), query.r#type, query.fate));
+                .add((query.name.clone(), query.r#type, query.kernel_outcome));
         }
         self.names.add(query.name);
     }
@@ -79,18 +81,20 @@ impl Summary {
         report: &AgentState,
         contents: &Contents,
     ) -> Result<Self> {
-        let domain = report.domain.as_deref().unwrap_or_default();
+        let learned = report.domain.as_ref().and_then(|text| text.parse().ok());
+        let domain = learned.unwrap_or_else(Domain::cluster_local);
         let passed = tallies
             .passed
             .most(rows)
             .map(|((name, r#type, outcome), samples)| {
-                let passed = Passed {
+                let passed = PassedQuery {
                     name,
-                    r#type,
+                    // `TYPE65025` and the like have no name, and are all judged alike.
+                    kind: r#type.parse().unwrap_or(RecordType::NULL),
                     outcome: *outcome,
-                    domain,
+                    domain: &domain,
                     level: report.level,
-                    is_held: !contents.of(name, domain)?.is_empty(),
+                    held: &contents.of(name, domain.as_str())?,
                     denies: report.denies,
                     is_full: report.usage.left_out > 0,
                 };
@@ -127,7 +131,7 @@ impl Summary {
         })
     }
 
-    /// With up to `rows` in each list.
+    /// Writes the table, with up to `rows` in each list.
     pub fn write(&self, out: &mut dyn Write, rows: usize) -> io::Result<()> {
         let Self {
             seconds, queries, ..
@@ -165,7 +169,7 @@ impl Summary {
         }
         writeln!(
             out,
-            "\n{BOLD}Most passed, and what would absorb them{BOLD:#}"
+            "\n{BOLD}Most passed, and what would let the kernel answer{BOLD:#}"
         )?;
         for PassedRow {
             name,

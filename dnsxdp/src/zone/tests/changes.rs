@@ -126,19 +126,19 @@ fn following_what_is_touched_equals_a_rebuild() {
                 zone.apply_slices(change, &mut touched);
             }
             let rules = zone.rules().unwrap().clone();
-            for owner in touched {
-                let Some(record) = zone.lookup(&owner) else {
-                    kernel.remove(&owner);
+            for record_key in touched {
+                let Some(record) = zone.lookup(&record_key) else {
+                    kernel.remove(&record_key);
                     continue;
                 };
-                if let (Level::Cluster, RecordKey::Addresses(stem)) = (rules.level, &owner) {
+                if let (Level::Cluster, RecordKey::Addresses(stem)) = (rules.level, &record_key) {
                     let member = RecordKey::Service(stem.last_labels(3));
                     assert!(
                         kernel.contains_key(&member),
                         "seed {seed}: {stem} came early"
                     );
                 }
-                kernel.insert(owner, record);
+                kernel.insert(record_key, record);
             }
             let (services, slices) = (services.values().cloned(), slices.values().cloned());
             let fresh = build(rules, services.collect(), slices.rev().collect());

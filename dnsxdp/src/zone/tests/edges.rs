@@ -16,15 +16,17 @@ fn headless(rules: Rules, slices: Vec<EndpointSlice>) -> Zone {
     build(rules, vec![service("a", ServiceKind::Headless)], slices)
 }
 
-/// The owners that the Service `a` has with these endpoints, in brief.
-fn owners(rules: Rules, endpoints: Vec<Endpoint>) -> String {
+/// The record keys that the Service `a` has with these endpoints, in brief.
+fn record_keys(rules: Rules, endpoints: Vec<Endpoint>) -> String {
     let zone = headless(rules, vec![slice("s", "a", endpoints)]);
-    let brief = records(&zone).into_keys().map(|owner| match owner {
-        RecordKey::Service(stem) => format!("set:{stem}"),
-        RecordKey::Addresses(stem) => stem.to_string(),
-        RecordKey::Srv(stem) => format!("srv:{stem}"),
-        RecordKey::Ptr(address) => format!("ptr:{address}"),
-    });
+    let brief = records(&zone)
+        .into_keys()
+        .map(|record_key| match record_key {
+            RecordKey::Service(stem) => format!("set:{stem}"),
+            RecordKey::Addresses(stem) => stem.to_string(),
+            RecordKey::Srv(stem) => format!("srv:{stem}"),
+            RecordKey::Ptr(address) => format!("ptr:{address}"),
+        });
     brief.collect::<Vec<_>>().join(" ").replace(".ns.svc", "")
 }
 
@@ -46,7 +48,7 @@ fn passing(names: &[&str]) -> Rules {
 fn endpoints_without_a_hostname_follow_endpoint_pod_names() {
     let named = |pod_names| {
         let endpoints = vec![pod("10.0.0.1", "p"), hostname("10.0.0.2", "h")];
-        owners(naming(Level::PodA, pod_names), endpoints)
+        record_keys(naming(Level::PodA, pod_names), endpoints)
     };
     assert_eq!(named(Some(false)), "10-0-0-1.a h.a");
     assert_eq!(named(Some(true)), "h.a p.a");
@@ -60,22 +62,28 @@ fn an_uncertain_name_makes_all_that_it_could_change_pass() {
         hostname("10.0.0.2", "p"),
         hostname("10.0.0.3", "10-0-0-1"),
     ];
-    let found = owners(naming(Level::Headless, None), endpoints);
+    let found = record_keys(naming(Level::Headless, None), endpoints);
     assert_eq!(found, "a ptr:10.0.0.2 ptr:10.0.0.3");
 }
 
 #[test]
 fn a_dotted_pod_name_passes_with_its_srv_and_ptr() {
     let endpoints = vec![pod("10.0.0.1", "p.q"), pod("10.0.0.2", "r")];
-    let found = owners(naming(Level::Headless, Some(true)), endpoints);
+    let found = record_keys(naming(Level::Headless, Some(true)), endpoints);
     assert_eq!(found, "a r.a ptr:10.0.0.2");
 }
 
 #[test]
 fn a_pod_name_in_upper_case_matters_only_if_it_is_used() {
     let endpoints = || vec![pod("10.0.0.1", "H"), hostname("10.0.0.2", "h")];
-    assert_eq!(owners(naming(Level::PodA, Some(true)), endpoints()), "");
-    assert_eq!(owners(rules(Level::PodA), endpoints()), "10-0-0-1.a h.a");
+    assert_eq!(
+        record_keys(naming(Level::PodA, Some(true)), endpoints()),
+        ""
+    );
+    assert_eq!(
+        record_keys(rules(Level::PodA), endpoints()),
+        "10-0-0-1.a h.a"
+    );
 }
 
 #[test]
@@ -105,7 +113,10 @@ fn a_name_past_255_bytes_passes_with_its_srv_and_ptr() {
     };
     let (fits, long) = ("f".repeat(61), "l".repeat(62));
     let endpoints = vec![hostname("10.0.0.1", &fits), hostname("10.0.0.2", &long)];
-    assert_eq!(owners(rules, endpoints), format!("a {fits}.a ptr:10.0.0.1"));
+    assert_eq!(
+        record_keys(rules, endpoints),
+        format!("a {fits}.a ptr:10.0.0.1")
+    );
 }
 
 #[test]
@@ -164,7 +175,7 @@ fn always_pass_removes_records_and_protects_names_from_denial() {
         "in-addr.arpa",
         "db.corp.cluster.local",
     ];
-    let found = owners(passing(&listed), vec![hostname("10.0.0.1", "x")]);
+    let found = record_keys(passing(&listed), vec![hostname("10.0.0.1", "x")]);
     assert_eq!(found, "set:a set:db.corp a srv:_http._tcp.a srv:a");
 
     let denies =

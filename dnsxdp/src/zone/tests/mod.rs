@@ -64,9 +64,13 @@ fn build(rules: Rules, services: Vec<Service>, slices: Vec<EndpointSlice>) -> Zo
 
 fn records(zone: &Zone) -> BTreeMap<RecordKey, Record> {
     let mut records = BTreeMap::new();
-    zone.for_each(|owner, record| {
-        assert_eq!(zone.lookup(&owner).as_ref(), Some(&record), "{owner:?}");
-        assert_eq!(records.insert(owner, record), None);
+    zone.for_each(|record_key, record| {
+        assert_eq!(
+            zone.lookup(&record_key).as_ref(),
+            Some(&record),
+            "{record_key:?}"
+        );
+        assert_eq!(records.insert(record_key, record), None);
     });
     records
 }

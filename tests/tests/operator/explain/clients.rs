@@ -5,13 +5,15 @@ use dnsxdp_tests::DNS_V4;
 use serde_json::json;
 
 use super::cluster::Scene;
+use super::in_own_namespace;
 use crate::outcome::Outcome;
 
-super::scenarios![
+dnsxdp_tests::scenarios! {
+    { api: in_own_namespace() }
     a_short_name_follows_the_clients_search_path,
     a_clients_policy_and_label_make_its_queries_pass,
     host_network_and_dns_policy_are_named,
-];
+}
 
 fn a_short_name_follows_the_clients_search_path(scene: &Scene) -> Result<()> {
     scene.healthy()?;
@@ -84,19 +86,21 @@ fn a_clients_policy_and_label_make_its_queries_pass(scene: &Scene) -> Result<()>
     Ok(())
 }
 
-pub fn a_policy_on_the_dns_pods_is_named(scene: &Scene) -> Result<()> {
-    scene.healthy()?;
-    let system = Scene {
-        cluster: scene.cluster,
-        namespace: "kube-system".to_owned(),
-    };
-    system.policy("guarded", &json!({"policyTypes": ["Ingress"]}))?;
-    scene.explain(
-        "web-0.nginx --from pod/web-0",
-        0,
-        &["client-policy NetworkPolicy/guarded spec.ingress"],
-    )?;
-    Ok(())
+/// The policy bears on every client, so no other scenario runs meanwhile.
+#[test]
+fn a_policy_on_the_dns_pods_is_named() -> Result<()> {
+    super::CLUSTER.exclusively(|cluster| {
+        let scene = cluster.scene("guarded")?;
+        scene.healthy()?;
+        let system = Scene {
+            cluster,
+            namespace: "kube-system".to_owned(),
+        };
+        system.policy("guarded", &json!({"policyTypes": ["Ingress"]}))?;
+        let cause = "client-policy NetworkPolicy/guarded spec.ingress";
+        scene.explain("web-0.nginx --from pod/web-0", 0, &[cause])?;
+        system.delete("networkpolicies", "guarded")
+    })
 }
 
 fn host_network_and_dns_policy_are_named(scene: &Scene) -> Result<()> {

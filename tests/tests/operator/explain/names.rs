@@ -6,14 +6,16 @@ use serde_json::json;
 
 use super::cluster::{CACHING_DNS, Scene};
 use super::diagnosis::Diagnosis;
+use super::in_own_namespace;
 use crate::outcome::Outcome;
 
-super::scenarios![
+dnsxdp_tests::scenarios! {
+    { api: in_own_namespace() }
     a_misspelt_name_gets_the_right_one,
     a_name_outside_the_cluster_is_left_to_its_dns,
     a_cached_nxdomain_shows_as_a_disagreement,
     what_the_caller_may_not_read_is_listed,
-];
+}
 
 fn a_misspelt_name_gets_the_right_one(scene: &Scene) -> Result<()> {
     scene.healthy()?;

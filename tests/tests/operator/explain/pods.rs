@@ -4,8 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::cluster::Scene;
+use super::in_own_namespace;
 
-super::scenarios![
+dnsxdp_tests::scenarios! {
+    { api: in_own_namespace() }
     a_hostname_needs_a_subdomain_and_the_reverse,
     an_indexed_job_needs_a_subdomain,
     an_indexed_jobs_pod_goes_by_its_index,
@@ -15,7 +17,7 @@ super::scenarios![
     a_pod_may_lack_an_address_be_terminating_or_have_ended,
     a_crashing_lower_ordinal_holds_back_the_rest,
     a_lost_node_keeps_its_pod_from_being_replaced,
-];
+}
 
 fn a_hostname_needs_a_subdomain_and_the_reverse(scene: &Scene) -> Result<()> {
     const NO_SUBDOMAIN: &str = "subdomain-missing Pod/one spec.subdomain";

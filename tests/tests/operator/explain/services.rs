@@ -4,8 +4,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::cluster::Scene;
+use super::in_own_namespace;
 
-super::scenarios![
+dnsxdp_tests::scenarios! {
+    { api: in_own_namespace() }
     a_healthy_name_resolves_and_says_who_answers,
     a_service_with_a_cluster_ip_must_be_recreated,
     a_missing_service_is_named,
@@ -17,7 +19,7 @@ super::scenarios![
     srv_needs_a_named_port_with_the_right_protocol,
     too_many_addresses_pass,
     an_alias_is_left_to_the_clusters_dns,
-];
+}
 
 fn a_healthy_name_resolves_and_says_who_answers(scene: &Scene) -> Result<()> {
     let address = scene.healthy()?.to_string();
@@ -144,7 +146,7 @@ fn a_missing_service_name_needs_the_stateful_set_recreated(scene: &Scene) -> Res
 
 fn a_service_name_may_point_elsewhere_and_pods_keep_the_old_one(scene: &Scene) -> Result<()> {
     scene.service("nginx", &json!({}))?;
-    scene.stateful_set(&json!({"serviceName": "peers"}))?;
+    scene.stateful_set(&json!({"serviceName": "renamed"}))?;
     scene.start("web-0")?;
     scene.wait_for_dns("nginx", 1)?;
     scene
@@ -153,14 +155,14 @@ fn a_service_name_may_point_elsewhere_and_pods_keep_the_old_one(scene: &Scene) -
             1,
             &["service-name-other StatefulSet/web spec.serviceName"],
         )?
-        .cause("service-name-other", "problem", "\"peers\"")?
+        .cause("service-name-other", "problem", "\"renamed\"")?
         .cause("service-name-other", "recreate", "and its pods")?;
     scene.explain(
         "pod/web-0",
         1,
         &[
             "service-name-other",
-            "service-missing Service/peers metadata.name",
+            "service-missing Service/renamed metadata.name",
         ],
     )?;
 
@@ -196,7 +198,7 @@ fn several_causes_come_together(scene: &Scene) -> Result<()> {
         "nginx",
         &json!({"clusterIP": null, "selector": {"tier": "front"}}),
     )?;
-    scene.stateful_set(&json!({"serviceName": "peers"}))?;
+    scene.stateful_set(&json!({"serviceName": "renamed"}))?;
     scene.crash("web-0")?;
     let all = [
         "wrong-domain",

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::Serialize;
+use hickory_proto::rr::RecordType;
+use serde::{Serialize, Serializer};
 
-use super::world::{Heard, Type};
+use super::world::DnsReply;
 use crate::k8s::objects::Key;
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct Diagnosis {
     pub asked: String,
-    /// The whole name that resolves, or else the one that was most likely meant.
+    /// The fully qualified name that resolves, or else the one that was most likely meant.
     pub name: String,
     pub verdict: Verdict,
     /// The `--answer` level that the report assumes.
@@ -21,6 +22,26 @@ pub struct Report {
     pub answers: Vec<Answer>,
     pub causes: Vec<Cause>,
     pub unchecked: Vec<Unchecked>,
+}
+
+/// The part of a [`Diagnosis`] that the checks fill in.
+#[derive(Default)]
+pub struct Draft {
+    pub name: String,
+    pub search: Vec<Miss>,
+    /// Empty unless the name resolves.
+    pub answers: Vec<Answer>,
+    pub causes: Vec<Cause>,
+}
+
+impl Draft {
+    pub fn new(name: impl Into<String>, causes: Vec<Cause>) -> Self {
+        Self {
+            name: name.into(),
+            causes,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -42,6 +63,7 @@ pub enum Server {
     ClusterDns,
 }
 
+/// A name on the search path that doesn't exist, and who says so.
 #[derive(Debug, Serialize)]
 pub struct Miss {
     pub name: String,
@@ -50,16 +72,22 @@ pub struct Miss {
 
 #[derive(Debug, Serialize)]
 pub struct Answer {
-    pub r#type: Type,
-    /// As in a zone file.
+    #[serde(serialize_with = "as_text")]
+    pub r#type: RecordType,
+    /// The records' data as zone-file text.
     pub records: BTreeSet<String>,
     /// `records` is not the whole answer: it is too long for the kernel, or the objects don't tell.
     pub partial: bool,
     pub by: Server,
     /// What the cluster's DNS said just now.
-    pub cluster_dns: Option<Heard>,
+    pub cluster_dns: Option<DnsReply>,
 }
 
+fn as_text<S: Serializer>(kind: &impl fmt::Display, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(kind)
+}
+
+/// Something that could not be read or asked.
 #[derive(Debug, Serialize)]
 pub struct Unchecked {
     pub what: String,
@@ -102,14 +130,15 @@ impl fmt::Display for Object {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Effect {
-    /// It keeps the name from resolving.
+    /// The cause keeps the name from resolving.
     Fails,
-    /// It makes the kernel leave the query to the cluster's DNS.
+    /// The cause makes the kernel leave the query to the cluster's DNS.
     Passes,
-    /// It explains an answer that may surprise.
+    /// The cause explains an answer that may surprise.
     Note,
 }
 
+/// The stable name of a [`Cause`]. `docs/troubleshooting.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
@@ -185,8 +214,8 @@ impl Cause {
         }
     }
 
-    #[must_use]
-    pub fn at(self, object: Object, field: impl Into<String>) -> Self {
+    /// The fault is in this field of an object.
+    pub(super) fn at(self, object: Object, field: impl Into<String>) -> Self {
         Self {
             object: Some(object),
             field: Some(field.into()),
@@ -195,24 +224,21 @@ impl Cause {
     }
 
     /// The fault is in one of the agent's flags.
-    #[must_use]
-    pub fn flag(self, flag: &str) -> Self {
+    pub(super) fn flag(self, flag: &str) -> Self {
         Self {
             field: Some(flag.to_owned()),
             ..self
         }
     }
 
-    #[must_use]
-    pub fn recreating(self, what: impl Into<String>) -> Self {
+    pub(super) fn recreating(self, what: impl Into<String>) -> Self {
         Self {
             recreate: Some(what.into()),
             ..self
         }
     }
 
-    #[must_use]
-    pub fn with(self, effect: Effect) -> Self {
+    pub(super) fn with(self, effect: Effect) -> Self {
         Self { effect, ..self }
     }
 }

@@ -1,4 +1,4 @@
-//! A pod as DNS sees it: running, or so far only described by its workload.
+//! A pod as DNS sees it: existing, or so far only described by its workload.
 
 use std::net::IpAddr;
 
@@ -7,7 +7,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::report::{Cause, Object};
+use super::diagnosis::{Cause, Object};
 use crate::k8s::objects::{Key, Labels};
 use crate::zone::{MAX_LABEL, dashed};
 
@@ -24,7 +24,7 @@ pub enum Workload {
     Other,
 }
 
-pub struct Member {
+pub struct PodView {
     pub key: Key,
     pub workload: Workload,
     /// The workload, or the pod itself if it has none.
@@ -32,12 +32,12 @@ pub struct Member {
     pub labels: Labels,
     pub hostname: Option<String>,
     pub subdomain: Option<String>,
-    /// `None` if it doesn't exist.
+    /// `None` if the pod doesn't exist.
     pub pod: Option<Pod>,
 }
 
-impl Member {
-    pub fn running(pod: Pod) -> Self {
+impl PodView {
+    pub fn existing(pod: Pod) -> Self {
         let key = key_of(&pod.metadata);
         let labels = labels_of(&pod.metadata);
         let mut owners = pod.metadata.owner_references.iter().flatten();
@@ -47,7 +47,7 @@ impl Member {
             .annotations
             .as_ref()
             .is_some_and(|all| all.contains_key(COMPLETION_INDEX));
-        // A Deployment names each ReplicaSet after itself and this hash, which spares two reads.
+        // A Deployment names each ReplicaSet after itself and this hash, so neither needs to be read.
         let deployment = owner
             .zip(labels.get("pod-template-hash"))
             .and_then(|(owner, hash)| owner.name.strip_suffix(hash)?.strip_suffix('-'));
@@ -81,63 +81,46 @@ impl Member {
             ("statefulset.kubernetes.io/pod-name", host),
             ("apps.kubernetes.io/pod-index", ordinal),
         ];
-        Self {
-            workload: Workload::StatefulSet,
-            subdomain: given(spec.service_name.as_ref()),
-            ..Self::planned(
-                Object::new("StatefulSet", &owner),
-                &spec.template,
-                host,
-                &added,
-            )
-        }
+        let mut view = Self::planned(Workload::StatefulSet, &owner, &spec.template, host, &added);
+        view.subdomain = given(spec.service_name.as_ref());
+        view
     }
 
     /// The pod that an indexed Job would give the hostname `host`.
     pub fn of_job(job: &Job, host: &str) -> Self {
         let owner = key_of(&job.metadata);
         let template = job.spec.clone().unwrap_or_default().template;
-        let added =
-            ["job-name", "batch.kubernetes.io/job-name"].map(|label| (label, owner.name.as_str()));
-        Self {
-            workload: Workload::IndexedJob,
-            ..Self::planned(Object::new("Job", &owner), &template, host, &added)
-        }
+        let added = ["job-name", "batch.kubernetes.io/job-name"].map(|key| (key, &*owner.name));
+        Self::planned(Workload::IndexedJob, &owner, &template, host, &added)
     }
 
+    /// A pod from a template, with the labels that its controller adds.
     fn planned(
-        owner: Object,
+        workload: Workload,
+        owner: &Key,
         template: &PodTemplateSpec,
         host: &str,
         added: &[(&str, &str)],
     ) -> Self {
-        let labels = template
-            .metadata
-            .as_ref()
-            .map(labels_of)
-            .unwrap_or_default();
+        let labels = labels_of(&template.metadata.clone().unwrap_or_default());
+        let spec = template.spec.as_ref();
+        let kind = match workload {
+            Workload::StatefulSet => "StatefulSet",
+            _ => "Job",
+        };
         Self {
-            key: Key::new(owner.namespace.as_deref().unwrap_or_default(), host),
-            workload: Workload::Other,
-            owner,
+            key: Key::new(&owner.namespace, host),
+            workload,
+            owner: Object::new(kind, owner),
             labels: labels.iter().chain(added.iter().copied()).collect(),
             hostname: Some(host.to_owned()),
-            subdomain: given(
-                template
-                    .spec
-                    .as_ref()
-                    .and_then(|spec| spec.subdomain.as_ref()),
-            ),
+            subdomain: given(spec.and_then(|spec| spec.subdomain.as_ref())),
             pod: None,
         }
     }
 
     pub fn object(&self) -> Object {
         Object::new("Pod", &self.key)
-    }
-
-    pub fn owner_key(&self) -> Key {
-        Key::new(&self.key.namespace, &self.owner.name)
     }
 
     pub fn addresses(&self) -> Vec<IpAddr> {
@@ -155,7 +138,7 @@ impl Member {
         addresses
     }
 
-    /// The label that it has under `service`, if it has one yet.
+    /// The label that the pod has under `service`, if it has one yet.
     pub fn host_under(&self, service: &str, pod_names: bool) -> Option<String> {
         match &self.hostname {
             Some(hostname) if self.subdomain.as_deref() == Some(service) => Some(hostname.clone()),
@@ -167,26 +150,22 @@ impl Member {
         }
     }
 
-    /// Lays `cause` on a field of the pod's spec, in the place where a person would edit it.
-    pub fn blame(&self, cause: Cause, field: &str) -> Cause {
+    /// Points `cause` at a field of the pod's spec, in the object where the user would edit it.
+    pub fn at_spec(&self, cause: Cause, field: &str) -> Cause {
         let owner = &self.owner;
-        let (path, recreate) = match self.workload {
-            Workload::None => ("spec", format!("{owner}, as spec.{field} can't be edited")),
-            Workload::IndexedJob | Workload::Job => (
-                "spec.template.spec",
-                format!("{owner} and its pods, as a Job's template can't be edited"),
-            ),
-            Workload::Deployment => (
-                "spec.template.spec",
-                format!("the pods of {owner}, which its rollout does"),
-            ),
-            Workload::StatefulSet | Workload::Other => {
-                ("spec.template.spec", format!("the pods of {owner}"))
+        let recreate = match self.workload {
+            Workload::None => format!("{owner}, as spec.{field} can't be edited"),
+            Workload::IndexedJob | Workload::Job => {
+                format!("{owner} and its pods, as a Job's template can't be edited")
             }
+            Workload::Deployment => format!("the pods of {owner}, which its rollout does"),
+            Workload::StatefulSet | Workload::Other => format!("the pods of {owner}"),
         };
-        cause
-            .at(owner.clone(), format!("{path}.{field}"))
-            .recreating(recreate)
+        let path = match self.workload {
+            Workload::None => format!("spec.{field}"),
+            _ => format!("spec.template.spec.{field}"),
+        };
+        cause.at(owner.clone(), path).recreating(recreate)
     }
 }
 
@@ -196,12 +175,7 @@ pub fn key_of(metadata: &ObjectMeta) -> Key {
 }
 
 fn labels_of(metadata: &ObjectMeta) -> Labels {
-    metadata
-        .labels
-        .iter()
-        .flatten()
-        .map(|(key, value)| (key.as_str(), value.as_str()))
-        .collect()
+    metadata.labels.clone().into_iter().flatten().collect()
 }
 
 /// The API takes an empty string for an absent one.

@@ -1,4 +1,4 @@
-//! The destinations whose queries are answered.
+//! The addresses of the cluster's DNS whose queries the kernel answers.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use crate::k8s::objects::ClusterDns;
 use crate::kernel::Roles;
 
-/// The addresses given, or else the DNS Service's.
-pub(super) fn dns_addresses(given: &[IpAddr], dns: &ClusterDns) -> BTreeMap<IpAddr, Roles> {
+/// The addresses `given` with `--dns-address`, or else those of the DNS Service and its endpoints.
+pub fn served_addresses(given: &[IpAddr], dns: &ClusterDns) -> BTreeMap<IpAddr, Roles> {
     let everywhere = |address: &IpAddr| (*address, Roles::PodsAndUplinks);
     if !given.is_empty() {
         return given.iter().map(everywhere).collect();

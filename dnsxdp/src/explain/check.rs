@@ -1,0 +1,100 @@
+//! Runs the checks that a request calls for, and draws the verdict.
+
+use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::Pod;
+
+use super::client::{SearchPath, client_causes};
+use super::diagnosis::{Cause, Code, Diagnosis, Draft, Effect, Server, Verdict};
+use super::facts::{Facts, Found};
+use super::name::{PodName, Subject};
+use super::pod::diagnose_pod;
+use super::pod_view::PodView;
+use super::search::diagnose_name;
+use super::settings::Settings;
+use super::world::World;
+
+/// What the user wants explained.
+pub struct Request {
+    pub subject: Subject,
+    /// Where a short name or a pod is looked for.
+    pub namespace: String,
+    /// The pod that asks.
+    pub from: Option<PodName>,
+    /// Ask for SRV records instead of addresses.
+    pub srv: bool,
+}
+
+pub fn diagnose(request: &Request, settings: &Settings, world: &dyn World) -> Result<Diagnosis> {
+    let (facts, domain) = (Facts::new(world, settings), &settings.domain);
+    let mut client = None;
+    if let Some(key) = request.from.as_ref().map(|pod| pod.key(&request.namespace)) {
+        client = match facts.get::<Pod>(&key) {
+            Found::No => bail!("--from names the pod {key}, which doesn't exist"),
+            found => found.some().map(PodView::existing),
+        };
+    }
+    let mut draft = match &request.subject {
+        Subject::Pod(pod) => diagnose_pod(&facts, &pod.key(&request.namespace)),
+        Subject::Name { name, absolute } => {
+            let (name, namespace) = (name.as_str(), &*request.namespace);
+            let (namespace, path) = match &client {
+                Some(client) => (&*client.key.namespace, SearchPath::of(client, domain)),
+                None => (namespace, SearchPath::usual(namespace, domain)),
+            };
+            // Without a client, a name that ends in the domain isn't searched for.
+            let absolute = *absolute || (request.from.is_none() && domain.contains(name));
+            let candidates = path.candidates(name, absolute);
+            diagnose_name(&facts, name, namespace, &candidates, request.srv)
+        }
+    };
+    let of_client = client.map_or_else(Vec::new, |client| client_causes(&facts, &client));
+    if !of_client.is_empty() {
+        let answers = draft.answers.iter_mut().map(|answer| &mut answer.by);
+        for by in answers.chain(draft.search.iter_mut().map(|miss| &mut miss.by)) {
+            *by = Server::ClusterDns;
+        }
+        draft.causes.extend(of_client);
+    }
+    draft.causes = distinct(draft.causes);
+    Ok(Diagnosis {
+        asked: request.subject.to_string(),
+        verdict: verdict(&draft),
+        level: settings.level.to_string(),
+        name: draft.name,
+        search: draft.search,
+        answers: draft.answers,
+        causes: draft.causes,
+        unchecked: facts.into_unchecked(),
+    })
+}
+
+/// Each cause once, the gravest first. A workload's pods share their faults, and A and AAAA their
+/// reasons to pass.
+fn distinct(all: Vec<Cause>) -> Vec<Cause> {
+    let mut causes: Vec<Cause> = Vec::new();
+    for new in all {
+        let same = |old: &Cause| {
+            (old.code, &old.object, &old.field, &old.fix)
+                == (new.code, &new.object, &new.field, &new.fix)
+        };
+        if !causes.iter().any(same) {
+            causes.push(new);
+        }
+    }
+    causes.sort_by_key(|cause| cause.effect);
+    causes
+}
+
+fn verdict(draft: &Draft) -> Verdict {
+    let disagrees = |cause: &Cause| cause.code == Code::DnsDisagrees;
+    let fails = |cause: &Cause| cause.effect == Effect::Fails && !disagrees(cause);
+    if draft.causes.iter().any(fails) {
+        Verdict::Fails
+    } else if draft.causes.iter().any(disagrees) {
+        Verdict::Disagrees
+    } else if draft.answers.is_empty() {
+        Verdict::Unknown
+    } else {
+        Verdict::Resolves
+    }
+}

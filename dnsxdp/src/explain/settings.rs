@@ -1,0 +1,57 @@
+//! How the cluster's DNS and the agent are set up, as far as a diagnosis depends on it.
+
+use std::net::IpAddr;
+
+use crate::config::AnswerConfig;
+use crate::k8s::objects::Key;
+use crate::policy::Clients;
+use crate::upstream::Findings;
+use crate::zone::{Domain, Level, Rules};
+
+pub struct Settings {
+    pub domain: Domain,
+    /// The domain was neither given nor learned.
+    pub domain_assumed: bool,
+    /// CoreDNS's `endpoint_pod_names`.
+    pub pod_names: bool,
+    pub level: Level,
+    pub always_pass: Vec<Domain>,
+    pub clients: Clients,
+    /// The agent's `--namespace`; empty for all.
+    pub agent_namespaces: Vec<String>,
+    pub agent_selector: Option<String>,
+    pub dns_service: Key,
+    /// The agent's `--dns-address`.
+    pub dns_addresses: Vec<IpAddr>,
+}
+
+impl Settings {
+    /// What was neither given in `config` nor `learned` is taken to be the usual.
+    pub fn new(config: &AnswerConfig, learned: Findings) -> Self {
+        let (given, source) = (&config.upstream, &config.source);
+        let domain = learned.domain.or(given.cluster_domain.clone());
+        Self {
+            domain_assumed: domain.is_none(),
+            domain: domain.unwrap_or_else(Domain::cluster_local),
+            pod_names: learned.pod_names.or(given.endpoint_pod_names) == Some(true),
+            level: config.zone.answer,
+            always_pass: config.zone.always_pass.clone(),
+            clients: config.clients,
+            agent_namespaces: source.namespaces.iter().cloned().collect(),
+            agent_selector: source.selector.as_ref().map(ToString::to_string),
+            dns_service: source.dns_service.clone(),
+            dns_addresses: config.dns_addresses.clone(),
+        }
+    }
+
+    /// The rules of the agent's zone.
+    pub fn rules(&self) -> Rules {
+        Rules {
+            level: self.level,
+            domain: self.domain.clone(),
+            pod_names: Some(self.pod_names),
+            partial: !self.agent_namespaces.is_empty() || self.agent_selector.is_some(),
+            always_pass: self.always_pass.clone(),
+        }
+    }
+}
