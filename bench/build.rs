@@ -2,5 +2,5 @@
 mod object;
 
 fn main() {
-    object::build("dnsxdp-yardsticks");
+    object::build("yardsticks", "dnsxdp-yardsticks");
 }

@@ -2,5 +2,5 @@
 mod object;
 
 fn main() {
-    object::build("dnsxdp-programs");
+    object::build("../dnsxdp-ebpf", "dnsxdp-programs");
 }

@@ -1,4 +1,4 @@
-//! Builds one of this crate's binaries for the kernel. Build scripts include it by its path.
+//! Builds a crate's binary for the BPF target. Build scripts include this file by its path.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,31 +7,33 @@ use std::{env, fs};
 
 const TARGET: &str = "bpfel-unknown-none";
 const FLAGS: [&str; 6] = [
-    // It only selects aya's bindings, of which the programs use none that differ.
+    // Selects aya's bindings. Those that the programs use are the same on every architecture.
     "--cfg=bpf_target_arch=\"x86_64\"",
     "-Cdebuginfo=2",
     "-Clink-arg=--btf",
     "-Ctarget-cpu=v3",
-    // Else each word of a packet is read byte by byte.
+    // Without this, LLVM reads each unaligned word of a packet byte by byte.
     "-Clink-arg=--cpu-features=+allows-misaligned-mem-access",
-    // Else clearing or moving a few words becomes a call to a loop over bytes.
+    // Without this, bpf-linker turns a short `memset` or `memcpy` into a call to a loop over bytes.
     "-Clink-arg=--disable-expand-memcpy-in-order",
 ];
 
-/// Leaves the object in `OUT_DIR`, under the binary's name.
-pub fn build(binary: &str) {
+/// Builds `binary` of the crate in `folder`, which is relative to the caller's crate. Leaves the
+/// object in `OUT_DIR`, under the binary's name.
+pub fn build(folder: &str, binary: &str) {
     let path = |name| PathBuf::from(env::var_os(name).expect("cargo sets it"));
-    let (out, source) = (
-        path("OUT_DIR"),
-        path("CARGO_MANIFEST_DIR").join("../dnsxdp-ebpf"),
-    );
-    for watched in ["src", "Cargo.toml"] {
-        println!("cargo::rerun-if-changed={}", source.join(watched).display());
+    let (out, caller) = (path("OUT_DIR"), path("CARGO_MANIFEST_DIR"));
+    let source = caller.join(folder);
+    for folder in [&source, &caller.join("../dnsxdp-ebpf")] {
+        for watched in ["src", "Cargo.toml"] {
+            println!("cargo::rerun-if-changed={}", folder.join(watched).display());
+        }
     }
     let search_path = search_path();
     require_toolchain(&search_path);
 
-    // Beside the profiles' folders, so that checks and builds of every profile share it.
+    // `target/bpf` lies beside the profiles' folders, so that checks and builds of every profile
+    // share it.
     let profiles = out.ancestors().nth(4).unwrap_or(&out);
     let tagged = profiles
         .ancestors()
@@ -51,6 +53,7 @@ pub fn build(binary: &str) {
         .args(["--target", TARGET, "-Zbuild-std=core", "--target-dir"])
         .arg(&target_dir)
         .env("PATH", search_path)
+        // Lets the stable compiler take `-Zbuild-std` and inline assembly for BPF.
         .env("RUSTC_BOOTSTRAP", "1")
         .env("CARGO_ENCODED_RUSTFLAGS", FLAGS.join("\x1f"))
         .env_remove("RUSTC_WORKSPACE_WRAPPER")

@@ -8,13 +8,13 @@ use core::ops::{Add, AddAssign};
 pub struct Sum(u64);
 
 impl Sum {
-    /// Of up to eight bytes, the first of them lowest.
+    /// The sum of up to eight bytes, the first of them lowest.
     #[inline(always)]
     pub const fn of(word: u64) -> Self {
         Self((word & 0xffff_ffff) + (word >> 32))
     }
 
-    /// Of a few words, with three operations for each.
+    /// The sum of a few words, with three operations for each.
     #[inline(always)]
     pub fn of_all<const N: usize>(words: [u64; N]) -> Self {
         let (mut whole, mut high) = (0u64, 0);
@@ -25,27 +25,27 @@ impl Sum {
         Self(whole.wrapping_sub(high << 32) + high)
     }
 
-    /// The same sum, worked out here and not later.
+    /// Applies [`compute_now`](crate::raw::compute_now) to the sum.
     #[inline(always)]
     #[must_use]
-    pub fn settled(self) -> Self {
-        Self(crate::raw::settled(self.0))
+    pub fn compute_now(self) -> Self {
+        Self(crate::raw::compute_now(self.0))
     }
 
-    /// Of a 16-bit number in network order.
+    /// The sum of a 16-bit number in network order.
     #[inline(always)]
     pub const fn of_number(number: usize) -> Self {
         Self((number as u64) << 8)
     }
 
-    /// The sum of the same bytes once they are moved by `distance`.
+    /// The sum of the same bytes at an offset of `distance`. An odd offset swaps each pair.
     #[inline(always)]
     #[must_use]
-    pub const fn moved(self, distance: usize) -> Self {
+    pub const fn shifted(self, distance: usize) -> Self {
         Self(self.0 << ((distance & 1) * 8))
     }
 
-    /// The same sum in 33 bits. A long one needs it before it is moved.
+    /// The same sum in 33 bits. A sum of many words needs this before it is shifted.
     #[inline(always)]
     #[must_use]
     pub const fn reduced(self) -> Self {
@@ -54,7 +54,7 @@ impl Sum {
 
     /// Whether the summed bytes hold a correct checksum.
     #[inline(always)]
-    pub const fn is_whole(self) -> bool {
+    pub const fn verifies(self) -> bool {
         self.folded() == 0xffff
     }
 
@@ -65,7 +65,8 @@ impl Sum {
         (self.0.wrapping_mul(0x0001_0001_0001_0001) >> 48) as u16
     }
 
-    /// A checksum field, little-endian. Never zero, which in UDP means that there is none.
+    /// The checksum field for this sum, little-endian. Never zero, which in UDP means that there is
+    /// none.
     #[inline(always)]
     pub const fn field(self) -> u16 {
         Self((0xffff << 31) - self.0).folded()

@@ -4,7 +4,7 @@
 
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// Ends a stem. No folded byte has this value.
+/// The mark that ends a stem. No folded byte has this value.
 pub const END: u64 = 0x40;
 
 /// Lowers the case of eight bytes at once. It also changes `@[\]^_` and bytes from 0xc0 to 0xdf, but
@@ -20,14 +20,14 @@ pub const fn last_word(rest: u64, len: usize) -> u64 {
     fold(rest) | END << (len % 8 * 8)
 }
 
-/// The words of a stem, as they are hashed and as the front table holds them.
+/// The words of a stem, as they are hashed and as the fast table holds them.
 pub fn stem_words(stem: &[u8]) -> impl Iterator<Item = u64> {
     let (whole, rest) = stem.as_chunks();
     let whole = whole.iter().map(|word| fold(u64::from_le_bytes(*word)));
     whole.chain([last_word(padded_word(rest), stem.len())])
 }
 
-/// Up to eight bytes as a word.
+/// Up to eight bytes as a little-endian word, padded with zeros.
 pub fn padded_word(bytes: &[u8]) -> u64 {
     let add = |word, byte: &u8| word << 8 | u64::from(*byte);
     bytes.iter().rev().fold(0, add)
@@ -58,19 +58,20 @@ impl Hasher {
 
     #[inline(always)]
     pub const fn add(&mut self, word: u64) {
-        // The words are stirred side by side; only the last line waits for the word before.
+        // Only the last line depends on the previous word, so the CPU mixes several words in
+        // parallel.
         let word = (word ^ self.seed).wrapping_mul(MULTIPLIER);
         let word = word ^ (word >> 32);
         self.state = self.state.wrapping_add(word).wrapping_mul(MULTIPLIER);
     }
 
-    /// The high bits are the best.
+    /// The hash. Its high bits are the best mixed, so tables index by those.
     #[inline(always)]
     pub const fn finish(self) -> u64 {
         self.state
     }
 
-    /// Short enough to sit in a record.
+    /// The hash's high half, which fits in a record.
     #[inline(always)]
     pub const fn seal(self) -> u32 {
         (self.state >> 32) as u32

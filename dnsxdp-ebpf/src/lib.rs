@@ -17,7 +17,6 @@
 compile_error!("names are handled as little-endian 64-bit words");
 
 pub mod checksum;
-pub mod feed;
 pub mod hash;
 pub mod layout;
 pub mod raw;

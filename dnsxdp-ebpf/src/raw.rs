@@ -11,12 +11,16 @@ use network_types::vlan::VlanHdr;
 
 /// The longest frame that is answered: a query of 512 bytes, its headers and some padding.
 pub const MAX_FRAME: usize = 608;
-/// Covers every offset into a query or a reply.
+/// Bounds every offset into a query or a reply: the verifier gives a packet pointer a range only if
+/// its offset is known to stay below `MAX_PACKET_OFF`.
 const OFFSET_MASK: usize = 0x7ff;
 
-/// Hides what the optimizer knows of a value, so that it keeps the checks that the verifier needs.
+/// Hides from LLVM what it knows of a value. The verifier accepts a variable offset only if it has
+/// seen that very register bounded, and LLVM drops or rewrites a check that it can prove. On a loop's
+/// counter, it also stops LLVM from unrolling the loop or counting with a pointer.
 ///
-/// x86's JIT drops the move. Empty assembly would give two source lines one offset, which it refuses.
+/// x86's JIT drops the move. Empty assembly would give two line records one instruction offset, which
+/// the kernel's `check_btf_line` refuses.
 #[inline(always)]
 pub fn opaque(value: usize) -> usize {
     #[cfg(target_arch = "bpf")]
@@ -30,9 +34,10 @@ pub fn opaque(value: usize) -> usize {
     value
 }
 
-/// Has a value worked out here. The optimizer would put that off, and spill all that goes into it.
+/// Stops LLVM from moving a computation down to its use, past a helper call or a branch. Its inputs
+/// would stay live until then, and be spilled to the stack.
 #[inline(always)]
-pub fn settled(value: u64) -> u64 {
+pub fn compute_now(value: u64) -> u64 {
     #[cfg(target_arch = "bpf")]
     {
         let mut value = value;
@@ -44,10 +49,13 @@ pub fn settled(value: u64) -> u64 {
     value
 }
 
-/// Makes later code load `place` again. The verifier knows nothing of a map's contents, so the paths
-/// that meet here look alike to it, and it checks what follows once instead of once for each.
+/// Makes later code load `place` from memory again, so that no register carries its values on.
+///
+/// The verifier tracks registers but not a map's contents. So `states_equal` finds the paths that
+/// meet here alike, and it checks what follows once. Otherwise the paths multiply, toward the limit
+/// of a million instructions processed (`BPF_COMPLEXITY_LIMIT_INSNS`).
 #[inline(always)]
-pub fn forget<T>(place: &mut T) {
+pub fn reload_barrier<T>(place: &mut T) {
     let place = ptr::from_mut(place);
     // SAFETY: the jump does nothing.
     #[cfg(target_arch = "bpf")]
@@ -57,9 +65,9 @@ pub fn forget<T>(place: &mut T) {
     let _ = place;
 }
 
-/// Reads, exactly once, a word that the agent may be writing.
+/// Reads, exactly once, a word that the agent may be writing, like the kernel's `READ_ONCE`.
 #[inline(always)]
-pub fn fresh(word: &u64) -> u64 {
+pub fn read_once(word: &u64) -> u64 {
     // SAFETY: a reference is valid and aligned.
     unsafe { ptr::read_volatile(word) }
 }
@@ -69,7 +77,8 @@ pub fn fresh(word: &u64) -> u64 {
 #[repr(C, packed)]
 pub struct Unaligned<T>(pub T);
 
-/// Reads a `T` at a constant offset, here and not earlier, and keeps no copy for a later read.
+/// Reads a `T` at a constant offset. The read is volatile, so LLVM neither hoists it nor keeps the
+/// value in a register for a later read.
 #[inline(always)]
 pub fn read<T: Pod>(bytes: &[u8], at: usize) -> T {
     let place = bytes[at..at + size_of::<T>()].as_ptr();
@@ -106,13 +115,13 @@ pub fn store<T: Pod, F: Pod>(to: &mut F, offset: usize, value: T) -> Option<()> 
 ///
 /// # Safety
 ///
-/// It has no padding and no alignment, and any bytes are a value of it.
+/// The type has no padding and an alignment of 1, and any bytes are a value of it.
 pub unsafe trait Wire {}
 
 macro_rules! wire {
     ($($header:ty),*) => {$(
         const _: () = assert!(align_of::<$header>() == 1);
-        // SAFETY: it is a C struct of plain integers, and unaligned as just asserted.
+        // SAFETY: the header is a C struct of plain integers, and unaligned as just asserted.
         unsafe impl Wire for $header {}
     )*};
 }
@@ -124,14 +133,14 @@ wire!(
     UdpHdr
 );
 
-// SAFETY: they are bytes.
+// SAFETY: the array is plain bytes.
 unsafe impl<const N: usize> Wire for [u8; N] {}
-// SAFETY: likewise.
+// SAFETY: the array is plain bytes.
 unsafe impl<const N: usize> Wire for [[u8; 8]; N] {}
-// SAFETY: so are both fields, and nothing lies between them.
+// SAFETY: both fields are `Wire`, and nothing lies between them.
 unsafe impl<A: Wire, B: Wire> Wire for Pair<A, B> {}
 
-/// One thing right after another.
+/// Two adjacent parts of a packet, which then share one bounds check.
 #[repr(C)]
 pub struct Pair<A, B>(pub A, pub B);
 
@@ -157,7 +166,8 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub unsafe fn new(start: usize, end: usize) -> Self {
         Self {
-            // The kernel declares both as 32 bits wide, and the optimizer must not believe it.
+            // `data` and `data_end` are declared `u32`, and the verifier rewrites their loads to give
+            // pointers. It refuses the 32-bit arithmetic that LLVM would otherwise do on them.
             start: opaque(start),
             end: opaque(end),
             bytes: PhantomData,
@@ -166,7 +176,7 @@ impl<'a> Frame<'a> {
 
     #[inline(always)]
     pub fn size(&self) -> usize {
-        // Else the optimizer moves later arithmetic onto the pointers, which the verifier refuses.
+        // Without `opaque`, LLVM moves later arithmetic onto `data_end`, which the verifier forbids.
         opaque(self.end.wrapping_sub(self.start))
     }
 
@@ -180,17 +190,17 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// Drops a label of `len` bytes, and the byte that says so.
+    /// Drops a label of `len` bytes, and its length byte.
     #[inline(always)]
     pub fn skip_label(&mut self, len: u8) {
         self.start = opaque(self.start + usize::from(len)) + 1;
     }
 
-    /// Moves `len` bytes from `offset` to the start. They are from 8 to `MAX`.
+    /// Moves `len` bytes from `offset` to the start. `len` is from 8 to `MAX`.
     #[inline(always)]
     pub fn move_to_front<const MAX: usize>(&mut self, offset: usize, len: usize) -> Option<()> {
         let last = self.at(offset + len - 8).word()?;
-        // Their bytes overlap, but no two references to them are ever alive together.
+        // The two frames overlap, but no two references to them are ever alive together.
         let (start, end) = (self.at(offset).start, self.end);
         let mut from = Frame {
             start,
@@ -209,7 +219,7 @@ impl<'a> Frame<'a> {
         Some(())
     }
 
-    /// The `T` at the front, which stays there.
+    /// The `T` at the front, without advancing.
     #[inline(always)]
     pub fn peek<T: Wire>(&mut self) -> Option<&mut T> {
         if self.start + size_of::<T>() > self.end {
@@ -239,7 +249,8 @@ impl<'a> Frame<'a> {
         self.step().map(|bytes| u64::from_le_bytes(*bytes))
     }
 
-    /// Like [`take`](Self::take), for loops. The optimizer would count from a negative offset.
+    /// Like [`take`](Self::take), for loops. LLVM would index from a later pointer with negative
+    /// offsets, for which the verifier has proved no range.
     #[inline(always)]
     pub fn step(&mut self) -> Option<&'a mut [u8; 8]> {
         let taken = self.take();

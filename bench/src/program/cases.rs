@@ -19,7 +19,7 @@ pub struct Case {
     pub name: String,
     pub load: Load,
     pub outcome: Outcome,
-    /// Each with the records that its reply must hold, as sorted text.
+    /// The queries, each with the records that its reply must hold, as sorted text.
     pub queries: Vec<(Vec<u8>, Vec<String>)>,
 }
 
@@ -27,12 +27,12 @@ const FEW: u32 = 1000;
 /// How many names there are of each rarer kind.
 const RARE: u32 = 100;
 
-/// 41 characters with the domain.
+/// A stem whose name has 41 characters with the domain.
 fn pod(number: u32) -> String {
     format!("web-{:03}.db{:04}.default1.svc", number % 100, number / 100)
 }
 
-/// 100 characters with the domain, which the front table can't hold.
+/// A stem whose name has 100 characters with the domain, which the fast table can't hold.
 fn long(number: u32) -> String {
     format!(
         "training-job-llm-pretrain-worker-{number:03}.training-job-llm-pretrain.ml-platform-staging.svc"

@@ -31,7 +31,7 @@ const XDP_TX: u32 = 3;
 
 pub struct Timing {
     pub case: String,
-    /// For a packet, in each round.
+    /// The time for one packet, in each round.
     pub nanoseconds: Vec<f64>,
 }
 
@@ -211,13 +211,14 @@ fn start(load: Load) -> Result<Kernel> {
         allow_from: vec!["10.0.0.0/8".parse()?, "fc00::/7".parse()?],
         dry_run: false,
         xdp: true,
+        log_passes: false,
         seed: dnsxdp_tests::seed(),
     };
     let mut kernel = Loader::default().load(&config)?;
     let admission = Admission {
         role: Role::Uplink,
         mtu: 1500,
-        backed: false,
+        has_tc_fallback: false,
     };
     kernel.interfaces.set(LOOPBACK, Some(admission))?;
     let addresses = [DNS_V4.into(), DNS_V6.into()].map(|address| (address, Roles::PodsAndUplinks));

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use aya::maps::{Array, PerCpuArray, PerCpuValues, ProgramArray};
 use aya::programs::{ProgramFd, SchedClassifier, Xdp};
 use aya::{Ebpf, EbpfLoader};
-use dnsxdp_ebpf::feed::{Page, ROOM, after, place};
+use dnsxdp_yardsticks::{Page, ROOM, after, place};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/dnsxdp-yardsticks"));
 
@@ -28,7 +28,7 @@ pub(super) struct Playlist {
 }
 
 impl Yardsticks {
-    /// With room for this many frames to feed.
+    /// Loads the programs, with room for `frames` frames to feed.
     pub fn load(frames: u32) -> Result<Self> {
         let (last_page, _) = place(frames * u32::try_from(ROOM)?);
         let ebpf = EbpfLoader::new()

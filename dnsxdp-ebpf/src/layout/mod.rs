@@ -1,25 +1,27 @@
 //! What the maps hold. bpftool prints the fields under the names that they have here.
 
-mod front;
+mod fast_table;
 mod outcome;
 mod records;
 mod settings;
 
-pub use front::*;
+pub use fast_table::*;
 pub use outcome::*;
 pub use records::*;
 pub use settings::*;
 
 #[cfg(feature = "aya")]
 mod pod {
-    use super::{Addresses, Counters, Prebuilt};
+    use super::{Addresses, Counters, Prebuilt, Settings, Slot};
 
-    // SAFETY: it is `bytemuck::Pod`.
+    // SAFETY: the type is `bytemuck::Pod`.
     unsafe impl aya::Pod for Counters {}
-    // SAFETY: its fields are integers.
+    // SAFETY: the type has only integer fields.
     unsafe impl<const N: usize, const A: usize, const Q: usize> aya::Pod for Addresses<N, A, Q> {}
-    // SAFETY: its fields are integers.
+    // SAFETY: the type has only integer fields.
     unsafe impl<const N: usize, const B: usize> aya::Pod for Prebuilt<N, B> {}
-    // SAFETY: it is `bytemuck::Pod`.
-    unsafe impl aya::Pod for super::Slot {}
+    // SAFETY: the type is `bytemuck::Pod`.
+    unsafe impl aya::Pod for Slot {}
+    // SAFETY: the type is `bytemuck::Pod`.
+    unsafe impl aya::Pod for Settings {}
 }

@@ -14,6 +14,7 @@ macro_rules! outcomes {
             /// In the order of their numbers.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
+            /// The inverse of `as u64`.
             #[inline(always)]
             pub const fn numbered(number: u64) -> Option<Self> {
                 $(if number == Self::$variant as u64 {
@@ -47,15 +48,16 @@ outcomes! {
     Fault dropped_fault "dropped" "fault",
     /// The destination is no DNS address.
     OtherAddress passed_other_address "passed" "other_address",
-    /// The client behind this interface gets no answers.
+    /// The interface is not in `Settings::interfaces`.
     Interface passed_interface "passed" "interface",
     /// The source is not unicast, or not allowed on an uplink.
     Source passed_source "passed" "source",
+    /// The lease was never granted, was withdrawn, or has expired.
     Lease passed_lease "passed" "lease",
     Malformed passed_malformed "passed" "malformed",
-    /// Legal perhaps, but not a plain query.
+    /// The packet may be legal, but is not a plain query.
     Unsupported passed_unsupported "passed" "unsupported",
-    /// The type is not answered at this level.
+    /// The query's type is not answered at this `--answer` level.
     Type passed_type "passed" "type",
     OtherZone passed_other_zone "passed" "other_zone",
     NoRecord passed_no_record "passed" "no_record",
@@ -64,7 +66,7 @@ outcomes! {
     Torn passed_torn "passed" "torn",
     /// The packet's buffer can't grow to hold the reply.
     NoRoom passed_no_room "passed" "no_room",
-    /// It would have been answered.
+    /// Without `--dry-run`, the query would have been answered.
     DryRun passed_dry_run "passed" "dry_run",
 }
 
@@ -93,6 +95,6 @@ pub struct Sample {
     pub interface: u32,
     /// How much of `question` is filled.
     pub len: u64,
-    /// What follows the DNS header, unchecked.
+    /// The bytes after the DNS header, which may be malformed.
     pub question: [u8; 264],
 }

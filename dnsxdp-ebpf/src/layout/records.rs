@@ -7,12 +7,13 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::hash::{Hasher, hash, padded_word};
 
-/// The most that a reply may take.
+/// The longest DNS message that is sent, in bytes.
 pub const MAX_REPLY: usize = 1232;
 
 /// In `records`. With the kernel's own header it fills an allocation of 192 bytes.
 pub type Record = Addresses<80, 4, 1>;
-/// In `large_records`, for a name that doesn't fit a [`Record`]. More addresses fit no reply.
+/// In `large_records`, for a name that doesn't fit a [`Record`]. No reply has room for more
+/// addresses.
 pub type LargeRecord = Addresses<256, 76, 43>;
 /// In `pointers`: a PTR answer of the usual size.
 pub type Pointer = Prebuilt<80, 96>;
@@ -41,7 +42,7 @@ impl Name<'_> {
         }
     }
 
-    /// Cut short with dots if it doesn't fit. bpftool prints `i8` as text, up to a zero.
+    /// The name, cut short with dots if it is too long. bpftool prints `i8` as text, up to a zero.
     fn text<const N: usize>(&self) -> [i8; N] {
         let mut text = [0; N];
         let len = self.full.len().min(N - 1);
@@ -61,7 +62,8 @@ impl Name<'_> {
     }
 }
 
-/// With equal text, an equal count of labels shows that no label holds a dot.
+/// The size of a stem. If a query's text and its count of labels both match, none of its labels
+/// contains a dot.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Extent {
@@ -73,7 +75,7 @@ pub struct Extent {
 #[repr(C)]
 pub struct AddressShape {
     pub extent: Extent,
-    /// How many the name has, which may be more than the record holds.
+    /// How many addresses the name has, which may be more than the record holds.
     pub ipv4_count: u8,
     pub ipv6_count: u8,
     /// Not zero if the record is incomplete, and the whole one is in `large_records`.
@@ -92,7 +94,7 @@ pub struct Addresses<const NAME: usize, const IPV4: usize, const IPV6: usize> {
 }
 
 impl<const NAME: usize, const IPV4: usize, const IPV6: usize> Addresses<NAME, IPV4, IPV6> {
-    /// Holds as much as fits.
+    /// Keeps as much as fits, and sets `shape.large` if that isn't everything.
     pub fn new(name: Name, ipv4: &[[u8; 4]], ipv6: &[[u8; 16]]) -> Self {
         let whole = name.full.len() < NAME && ipv4.len() <= IPV4 && ipv6.len() <= IPV6;
         let shape = AddressShape {
@@ -139,7 +141,7 @@ pub struct Prebuilt<const NAME: usize, const BODY: usize> {
 }
 
 impl<const NAME: usize, const BODY: usize> Prebuilt<NAME, BODY> {
-    /// Gives nothing if it doesn't fit.
+    /// Gives nothing if the name or the records don't fit.
     pub fn new(name: Name, answers: usize, additional: usize, records: &[u8]) -> Option<Self> {
         let mut body = [0; BODY];
         body.get_mut(..records.len())?.copy_from_slice(records);

@@ -1,5 +1,5 @@
-//! What the agent tells the responder besides records. It writes whole words through a memory
-//! mapping, so none is ever seen half changed.
+//! What the agent tells the responder besides records. The agent writes whole words through a
+//! memory mapping, so no word is ever seen half changed.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -21,11 +21,13 @@ pub struct Settings {
     /// Queries are sampled before this time, in jiffies.
     pub sample_until: u64,
     pub flags: u64,
+    /// The key of the names' hash.
     pub seed: u64,
-    /// At most 16 bits.
+    /// The TTL of A, AAAA and SOA records. At most 16 bits.
     pub ttl: u64,
+    /// The SOA record's serial number.
     pub serial: u64,
-    /// One less than the number of the front table's chunks.
+    /// One less than the number of the fast table's chunks.
     pub chunk_mask: u64,
     /// The first DNS address of each family, which saves most queries a lookup in `dns_addresses`.
     pub first_ipv4: DnsAddress,
@@ -38,11 +40,12 @@ pub struct Settings {
     pub clock_offset: u64,
     /// An open-addressed table of [`Interface`] words.
     pub interfaces: [u64; INTERFACE_SLOTS],
-    /// Has the [`service_bit`] of each key in `services`, so a clear bit saves a lookup there.
+    /// Has the [`service_bit`] of each key in `services`, and a clear bit alone decides that a
+    /// Service does not exist: `services` is then not consulted.
     pub service_bits: [u64; SERVICE_WORDS],
 }
 
-/// A word's index and a mask.
+/// Where a key's bit lies in [`Settings::service_bits`]: a word's index and a mask.
 #[inline(always)]
 pub const fn service_bit(key: u64) -> (usize, u64) {
     let number = key >> SERVICE_BIT_SHIFT;
@@ -58,8 +61,8 @@ pub mod flag {
     /// `services` also holds stems of fewer than three labels, or outside `svc`.
     pub const SPARE_SUFFIXES: u64 = 4;
     pub const DRY_RUN: u64 = 8;
-    /// The domain doesn't take exactly two words, as the shortcut needs.
-    pub const ODD_DOMAIN: u64 = 16;
+    /// The shortcut is off, because the domain doesn't take exactly two words.
+    pub const NO_SHORTCUT: u64 = 16;
 }
 
 /// An IPv6 address, or an IPv4 one mapped into IPv6, as two little-endian words.
@@ -73,7 +76,7 @@ pub const fn mapped(ipv4: [u8; 4]) -> Address {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DnsAddress {
-    /// The [`Role`]s on which it is served.
+    /// The [`Role`]s on which the address is served.
     pub roles: u64,
     /// Written once, before any role.
     pub address: Address,
@@ -101,20 +104,21 @@ impl Network {
     };
 }
 
-/// How names end, in wire form, padded at the front to whole words.
+/// A domain in wire form, padded at the front to whole words.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Suffix {
     pub len: u64,
     /// Takes the padding off the first word.
     pub first_mask: u64,
-    /// Less an [`END`] in its first byte, which the shortcut sums with the stem.
+    /// The checksum of `words`, minus an [`END`] mark at the domain's first byte. The shortcut's sum
+    /// of the stem includes that mark, and the two cancel.
     pub sum: Sum,
     pub words: [u64; SUFFIX_WORDS],
 }
 
 impl Suffix {
-    pub const fn is_odd(&self) -> bool {
+    pub const fn defeats_shortcut(&self) -> bool {
         self.len.div_ceil(8) != 2
     }
 
@@ -152,11 +156,17 @@ pub struct Interface(pub u64);
 impl Interface {
     pub const NONE: Self = Self(0);
 
-    pub const fn new(index: u32, role: Role, mtu: u16, backed: bool) -> Self {
-        Self(index as u64 | (mtu as u64) << 32 | (role as u64) << 48 | (backed as u64) << 63)
+    pub const fn new(index: u32, role: Role, mtu: u16, has_tc_fallback: bool) -> Self {
+        Self(
+            index as u64
+                | (mtu as u64) << 32
+                | (role as u64) << 48
+                | (has_tc_fallback as u64) << 63,
+        )
     }
 
-    /// Where an index may lie. Indexes come in runs, so they are scattered.
+    /// The slot of an ifindex after `probe` steps. Indexes come in runs, which the multiplication
+    /// scatters.
     #[inline(always)]
     pub const fn slot(index: u32, probe: usize) -> usize {
         ((index.wrapping_mul(0x9e37_79b1) >> 20) as usize + probe) % INTERFACE_SLOTS
@@ -172,15 +182,15 @@ impl Interface {
         (self.0 >> 32 & 0xffff) as usize
     }
 
-    /// Whether a tc hook stands behind its XDP hook, for replies that find no room there.
+    /// Whether a tc hook stands behind the XDP hook, for replies that find no room there.
     #[inline(always)]
-    pub const fn is_backed(self) -> bool {
+    pub const fn has_tc_fallback(self) -> bool {
         self.0 >> 63 != 0
     }
 
-    /// Whether its role is among `roles`.
+    /// Whether the interface's role is among `roles`.
     #[inline(always)]
-    pub const fn plays(self, roles: u64) -> bool {
+    pub const fn has_role(self, roles: u64) -> bool {
         self.0 >> 48 & roles != 0
     }
 }

@@ -25,14 +25,16 @@ pub trait Entry: Hook + EbpfContext {
     /// Returns the verdict that sends the packet back where it came from.
     fn send_back(&self, interface: Interface) -> Self::Verdict;
 
-    /// On an interface with both hooks, whether this one accounts for a query.
+    /// On an interface with both hooks, whether this one counts a query with this outcome.
     fn accounts_for(outcome: Outcome) -> bool;
 
     /// Fills `to` from the packet.
     fn copy_out(&self, offset: usize, to: &mut [u8]) -> bool;
 }
 
-/// Loads a field of the context afresh: helpers change it, and the verifier allows no other shape.
+/// Loads a field of the context. Helpers change the fields, and the verifier allows only a load at a
+/// constant offset from the unmodified context pointer (`check_ptr_off_reg`). So the read is
+/// volatile.
 macro_rules! field {
     ($context:expr, $name:ident) => {
         // SAFETY: the kernel passes a valid context.
@@ -55,7 +57,7 @@ impl Hook for Xdp {
         field!(self.0.ctx, ingress_ifindex)
     }
 
-    /// A query that goes on in a second buffer looks cut short, and passes.
+    /// XDP can't pull fragments in. A query that continues in one looks truncated, and passes.
     #[inline(always)]
     fn gather(&mut self, _: Transport) -> bool {
         true
@@ -68,7 +70,8 @@ impl Hook for Xdp {
         unsafe { bpf_xdp_adjust_tail(self.0.ctx, by) == 0 }
     }
 
-    /// A veth's buffers end right after the packet, but have some 200 bytes free before it.
+    /// A veth's buffers end right after the packet, but `bpf_xdp_adjust_head` finds some 200 bytes
+    /// of headroom.
     #[inline(always)]
     fn grow_at_front<const MAX: usize>(&mut self, from: usize, to: usize) -> bool {
         let by = from.wrapping_sub(to).cast_signed() as i32;
@@ -134,7 +137,8 @@ impl Hook for Tc {
 
     #[inline(always)]
     fn gather(&mut self, transport: Transport) -> bool {
-        // The stack has moved the outer tag aside.
+        // The stack has moved the outer VLAN tag into the skb's metadata, so one in the frame is a
+        // second.
         let two_tags = transport.is_tagged() && field!(self.skb(), vlan_present) != 0;
         let len = field!(self.skb(), len);
         if two_tags || field!(self.skb(), gso_size) != 0 || len as usize > MAX_FRAME {
@@ -149,14 +153,15 @@ impl Hook for Tc {
         unsafe { bpf_skb_change_tail(self.skb(), to as u32, 0) == 0 }
     }
 
-    /// This is all that the field may hold if the query left its checksum to a NIC.
+    /// The pseudo-header's sum, which is what the field must hold if the skb is `CHECKSUM_PARTIAL`.
     #[inline(always)]
     fn checksum(_: Sum, pseudo_header: Sum) -> u16 {
         pseudo_header.folded()
     }
 
-    /// The helper knows whether it did, and then does nothing. Else it subtracts from the field,
-    /// which leaves the negated sum of the datagram and one pseudo-header.
+    /// Without `BPF_F_PSEUDO_HDR`, `bpf_l4_csum_replace` leaves the field alone if the skb is
+    /// `CHECKSUM_PARTIAL`. Otherwise it subtracts `amount` from the field, which leaves the finished
+    /// checksum: the negated sum of the datagram and one pseudo-header.
     #[inline(always)]
     fn finish_checksum(&mut self, offset: usize, datagram: Sum, pseudo_header: Sum) -> bool {
         let amount = (datagram + pseudo_header + pseudo_header).folded().into();
@@ -178,16 +183,18 @@ impl Entry for Tc {
 
     #[inline(always)]
     fn send_back(&self, interface: Interface) -> i32 {
-        if !interface.plays(Role::Pod as u64) {
-            // SAFETY: it has no preconditions.
+        if !interface.has_role(Role::Pod as u64) {
+            // SAFETY: the helper has no preconditions.
             return unsafe { bpf_redirect(self.interface(), 0) } as i32;
         }
-        // On a bridge, the query was for another host. This can't fail for these types.
+        // On a bridge port the query is `PACKET_OTHERHOST`, which the pod's `ip_rcv` would drop.
+        // `bpf_skb_change_type` can't fail for these two types.
         if field!(self.skb(), pkt_type) != PACKET_HOST {
             let _ = self.0.change_type(PACKET_HOST);
         }
-        // Straight into the pod: a stateful program on the way there never saw the query.
-        // SAFETY: it has no preconditions.
+        // `bpf_redirect_peer` skips the veth's egress, where a stateful program that never saw the
+        // query would drop the reply.
+        // SAFETY: the helper has no preconditions.
         (unsafe { bpf_redirect_peer(self.interface(), 0) }) as i32
     }
 

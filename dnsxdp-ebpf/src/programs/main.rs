@@ -9,13 +9,14 @@
 
 mod hooks;
 mod maps;
+mod pass_log;
 
 use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, TC_ACT_UNSPEC, xdp_action};
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use aya_log_ebpf::error;
 use dnsxdp_ebpf::layout::{Outcome, Sample};
-use dnsxdp_ebpf::raw::{forget, fresh, opaque};
+use dnsxdp_ebpf::raw::{opaque, read_once, reload_barrier};
 use dnsxdp_ebpf::responder::{self, BARE_EDNS, Hook, Maps, NO_EDNS, Scratch, Served, locate};
 
 use crate::hooks::{Entry, Tc, Xdp};
@@ -27,13 +28,15 @@ pub fn dnsxdp_xdp(context: XdpContext) -> u32 {
     serve(Xdp(context))
 }
 
-/// The kernel copies each shared buffer, as all of TCP's are, before it runs a tc program that might
-/// write to it. So this one only reads, and leaves DNS to the next.
+/// The attached tc program, which only reads, and tail-calls [`dnsxdp_tc_dns`] for DNS. A tc program
+/// that might write gets a prologue (`bpf_unclone_prologue`) that copies each cloned skb, as all of
+/// TCP's are.
 #[classifier]
 pub fn dnsxdp_tc(context: TcContext) -> i32 {
     let mut hook = Tc(context);
     if locate(hook.frame()).is_some() {
-        // SAFETY: nothing needs dropping. If the agent is gone the array is empty, and this returns.
+        // SAFETY: nothing needs dropping. If the agent is gone the array is empty, and the call
+        // returns.
         unsafe { maps::tc_responder.tail_call(&hook.0, 0) };
     }
     TC_ACT_UNSPEC
@@ -65,7 +68,7 @@ fn serve<H: Entry>(mut hook: H) -> H::Verdict {
     }
 }
 
-/// A function of its own, so that the commonest case shares no registers with it.
+/// Not inlined, so that its register pressure causes no spills on the path without EDNS.
 #[inline(never)]
 fn serve_with_edns<H: Entry>(mut hook: H) -> H::Verdict {
     let Some(transport) = locate(hook.frame()) else {
@@ -88,29 +91,31 @@ fn serve_fully<H: Entry>(hook: &mut H) -> H::Verdict {
     let Some(transport) = locate(hook.frame()) else {
         return H::PASS;
     };
-    let (Some(settings), Some(scratch)) = (Kernel.settings(), maps::own_scratch()) else {
+    let (Some(settings), Some(scratch)) = (Kernel.settings(), maps::cpu_scratch()) else {
         return H::PASS;
     };
     // Only a real-time kernel lets one packet's program interrupt another's.
-    if fresh(&scratch.busy) != 0 {
+    if read_once(&scratch.busy) != 0 {
         maps::count(Outcome::Torn);
+        pass_log::log(&(Outcome::Torn as u64), || hook.interface(), &[0; 2]);
         return H::PASS;
     }
     scratch.busy = 1;
-    forget(scratch);
+    reload_barrier(scratch);
 
     let outcome = responder::respond(hook, transport, &Kernel, settings, scratch);
-    // By way of the map, so that the verifier checks the rest once and not for each outcome.
+    // The outcome goes through the map, so that the verifier checks the rest once for all outcomes.
     scratch.outcome = outcome as u64;
-    forget(scratch);
-    if !scratch.interface.is_backed() || H::accounts_for(scratch.outcome()) {
+    reload_barrier(scratch);
+    if !scratch.interface.has_tc_fallback() || H::accounts_for(scratch.outcome()) {
         maps::count(scratch.outcome());
-        forget(scratch);
-        if Kernel.now() < fresh(&settings.sample_until) {
+        reload_barrier(scratch);
+        if Kernel.now() < read_once(&settings.sample_until) {
             sample(hook, scratch);
         }
+        pass_log::log(&scratch.outcome, || hook.interface(), &scratch.source);
     }
-    forget(scratch);
+    reload_barrier(scratch);
     let (outcome, interface) = (scratch.outcome(), scratch.interface);
     scratch.busy = 0;
     verdict(hook, Served { outcome, interface })
@@ -140,7 +145,8 @@ fn sample(hook: &mut impl Entry, scratch: &Scratch) {
     sample.interface = hook.interface();
     sample.len = 0;
     let len = hook.frame().size().saturating_sub(scratch.name());
-    // In this shape older verifiers see that the length is neither zero nor too much.
+    // The helper's length is `ARG_CONST_SIZE`, so it must be provably above 0. Linux 6.1 learns no
+    // range from `!= 0`, but it does from a bound on `len - 1`.
     let last = opaque(len.min(sample.question.len()).wrapping_sub(1));
     if let Some(question) = sample.question.get_mut(..=last)
         && hook.copy_out(scratch.name(), question)
@@ -153,7 +159,7 @@ fn sample(hook: &mut impl Entry, scratch: &Scratch) {
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // The verifier refuses a program that can get here.
+    // The verifier refuses an endless loop, so a program that can panic does not load.
     loop {}
 }
 

@@ -25,7 +25,7 @@ static settings: Mapped<Settings> = Array::new();
 #[btf_map]
 static dns_addresses: Table<Address, u64, 4096> = HashMap::new();
 #[btf_map]
-static front: ArrayOfMaps<Mapped<Chunk>, MAX_CHUNKS> = ArrayOfMaps::new();
+static fast_table: ArrayOfMaps<Mapped<Chunk>, MAX_CHUNKS> = ArrayOfMaps::new();
 #[btf_map]
 static records: Table<u64, Record> = HashMap::new();
 #[btf_map]
@@ -45,8 +45,8 @@ pub static samples: RingBuf<Sample, { 256 << 10 }> = RingBuf::new();
 #[btf_map]
 pub static tc_responder: ProgramArray<1> = ProgramArray::new();
 
-/// Unlike aya's lookups, this takes the key where it lies. Storing a constant on the stack and
-/// loading it again would hold up all that follows.
+/// Looks up an array's element, with the key left where it lies. aya's lookups copy the key to the
+/// stack, and the inlined `array_map_gen_lookup` would wait to load it again.
 #[inline(always)]
 fn entry<M, V>(array: *const M, index: &u32) -> *mut V {
     // SAFETY: the verifier checks that this is a map, and that the key fits it.
@@ -54,19 +54,21 @@ fn entry<M, V>(array: *const M, index: &u32) -> *mut V {
 }
 
 #[inline(always)]
-pub fn own_scratch() -> Option<&'static mut Scratch> {
-    // SAFETY: it is this CPU's, and its `busy` field keeps out a program that interrupts this one.
+pub fn cpu_scratch() -> Option<&'static mut Scratch> {
+    // SAFETY: the value is this CPU's, and its `busy` field keeps out a program that interrupts
+    // this one.
     scratch.get_ptr_mut(0).map(|own| unsafe { &mut *own })
 }
 
 #[inline(always)]
 pub fn count(outcome: Outcome) {
-    // SAFETY: it holds `Counters`, and these are this CPU's.
+    // SAFETY: the map holds `Counters`, and these are this CPU's.
     if let Some(own) = unsafe { entry::<_, Counters>(&raw const counters, &0).as_mut() } {
         *own.of(outcome) += 1;
     }
 }
 
+/// The responder's view of the maps above.
 pub struct Kernel;
 
 #[inline(always)]
@@ -78,13 +80,13 @@ fn get<'a, K, V, const N: usize>(table: &'a Table<K, V, N>, key: &K) -> Option<&
 impl Maps for Kernel {
     #[inline(always)]
     fn now(&self) -> u64 {
-        // SAFETY: it has no preconditions.
+        // SAFETY: the helper has no preconditions.
         unsafe { bpf_jiffies64() }
     }
 
     #[inline(always)]
     fn settings(&self) -> Option<&Settings> {
-        // SAFETY: it holds a `Settings`, and lives as long as the program.
+        // SAFETY: the map holds a `Settings`, and lives as long as the program.
         unsafe { entry::<_, Settings>(&raw const settings, &0).as_ref() }
     }
 
@@ -95,7 +97,7 @@ impl Maps for Kernel {
 
     #[inline(always)]
     fn chunk(&self, index: &u32) -> Option<&Chunk> {
-        let chunk: *mut c_void = entry(&raw const front, index);
+        let chunk: *mut c_void = entry(&raw const fast_table, index);
         if chunk.is_null() {
             core::hint::cold_path();
             return None;

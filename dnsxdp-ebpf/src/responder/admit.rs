@@ -2,13 +2,14 @@
 
 use core::hint::cold_path;
 
-use super::{Maps, Step, require};
+use super::environment::Maps;
+use super::step::{Step, require};
 use crate::layout::{
     Address, INTERFACE_PROBES, Interface, Network, Networks, Outcome, Role, Settings, mapped,
 };
-use crate::raw::{fresh, opaque, read};
+use crate::raw::{opaque, read, read_once};
 
-/// As many as `--allow-from` has by default.
+/// The number of IPv4 networks that `--allow-from` has by default.
 const USUAL_NETWORKS: usize = 4;
 
 #[inline(always)]
@@ -26,21 +27,22 @@ pub(super) fn admit(
     } else {
         (&settings.first_ipv6, &settings.allow_ipv6)
     };
-    let roles = if low == fresh(&first.address[1]) && (is_ipv4 || high == fresh(&first.address[0]))
+    let roles = if low == read_once(&first.address[1])
+        && (is_ipv4 || high == read_once(&first.address[0]))
     {
-        fresh(&first.roles)
+        read_once(&first.roles)
     } else {
         cold_path();
         maps.dns_address(&[high, low])
     };
-    require(interface.plays(roles), Outcome::OtherAddress)?;
+    require(interface.has_role(roles), Outcome::OtherAddress)?;
     require(
-        interface.plays(Role::Pod as u64) || contains(allowed, source),
+        interface.has_role(Role::Pod as u64) || contains(allowed, source),
         Outcome::Source,
     )
 }
 
-/// Like [`admit`], but it tries only the first few networks.
+/// The shortcut's form of [`admit`], which tries only the first [`USUAL_NETWORKS`].
 #[inline(always)]
 pub(super) fn admits_ipv4(
     interface: Interface,
@@ -52,11 +54,11 @@ pub(super) fn admits_ipv4(
     let ipv4 = |address: &Address| read::<u32>(bytemuck::bytes_of(address), 12);
     let holds = |network: &Network| source & ipv4(&network.mask) == ipv4(&network.base);
     let networks = &settings.allow_ipv4.list[..USUAL_NETWORKS];
-    if !interface.plays(Role::Pod as u64) && !networks.iter().any(holds) {
+    if !interface.has_role(Role::Pod as u64) && !networks.iter().any(holds) {
         return false;
     }
-    interface.plays(if destination == ipv4(&settings.first_ipv4.address) {
-        fresh(&settings.first_ipv4.roles)
+    interface.has_role(if destination == ipv4(&settings.first_ipv4.address) {
+        read_once(&settings.first_ipv4.roles)
     } else {
         cold_path();
         maps.dns_address(&mapped(destination.to_le_bytes()))
@@ -66,8 +68,8 @@ pub(super) fn admits_ipv4(
 #[inline(always)]
 pub(super) fn find_interface(settings: &Settings, index: u32) -> Interface {
     for probe in 0..INTERFACE_PROBES {
-        // One copy of the loop's body is enough.
-        let interface = Interface(fresh(
+        // `opaque` stops LLVM from unrolling the loop.
+        let interface = Interface(read_once(
             &settings.interfaces[Interface::slot(index, opaque(probe))],
         ));
         if interface.index() == index {

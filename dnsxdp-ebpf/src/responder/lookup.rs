@@ -1,19 +1,20 @@
 //! Finds the answer to a question.
 
-use core::hint::cold_path;
-
 use bytemuck::Pod;
 
-use super::scratch::NAME_WORDS;
+use super::dns::{TYPE_A, TYPE_AAAA, TYPE_PTR};
+use super::environment::Maps;
+use super::scratch::{NAME_WORDS, Scratch};
 use super::sections::{self, NAME_ERROR, NO_ERROR};
-use super::{Maps, Scratch, Step, TYPE_A, TYPE_AAAA, TYPE_PTR, deny, require, stem};
+use super::step::{Step, require};
+use super::{deny, stem};
 use crate::hash::Hasher;
 use crate::layout::Outcome::{NoRecord, TooLarge, Torn};
 use crate::layout::{
-    AddressShape, Addresses, Chunk, Extent, Head, PROBES, Prebuilt, PrebuiltShape, STEM_WORDS,
-    Settings, answer_key, chunk_of, flag, slot_of,
+    AddressShape, Addresses, Chunk, Extent, Prebuilt, PrebuiltShape, STEM_WORDS, Settings,
+    answer_key, chunk_of, find_in_chunk, flag,
 };
-use crate::raw::{Frame, forget, fresh, load, opaque, store};
+use crate::raw::{Frame, load, opaque, read_once, reload_barrier, store};
 
 #[inline(always)]
 pub(super) fn look_up(
@@ -24,12 +25,12 @@ pub(super) fn look_up(
 ) -> Step {
     let is_address = scratch.kind == TYPE_A.into() || scratch.kind == TYPE_AAAA.into();
     if is_address {
-        if answer_from_front(maps, settings, scratch) {
+        if answer_from_fast_table(maps, settings, scratch) {
             return Ok(());
         }
-        forget(scratch);
+        reload_barrier(scratch);
         if let Some(record) = maps.record(&scratch.hash) {
-            spell(frame, scratch)?;
+            stem_to_text(frame, scratch)?;
             if record.shape.large == 0 {
                 return addresses(record, settings, scratch);
             }
@@ -40,33 +41,33 @@ pub(super) fn look_up(
         if scratch.kind == TYPE_PTR.into()
             && let Some(pointer) = maps.pointer(&scratch.hash)
         {
-            spell(frame, scratch)?;
+            stem_to_text(frame, scratch)?;
             return prebuilt(pointer, scratch);
         }
         scratch.key = answer_key(scratch.hash, scratch.kind as u16);
         if let Some(answer) = maps.answer(&scratch.key) {
-            spell(frame, scratch)?;
+            stem_to_text(frame, scratch)?;
             return prebuilt(answer, scratch);
         }
     }
-    forget(scratch);
+    reload_barrier(scratch);
 
-    let may_deny = fresh(&settings.flags) & flag::DENY != 0 && scratch.kind != TYPE_PTR.into();
+    let may_deny = read_once(&settings.flags) & flag::DENY != 0 && scratch.kind != TYPE_PTR.into();
     require(
-        may_deny && is_impossible(frame, maps, settings, scratch)?,
+        may_deny && cannot_exist(frame, maps, settings, scratch)?,
         NoRecord,
     )?;
     sections::negative(NAME_ERROR, settings, scratch);
     Ok(())
 }
 
-/// For A and AAAA.
+/// Answers an A or AAAA query if the fast table can, and returns whether it did.
 #[inline(always)]
-fn answer_from_front(maps: &impl Maps, settings: &Settings, scratch: &mut Scratch) -> bool {
+fn answer_from_fast_table(maps: &impl Maps, settings: &Settings, scratch: &mut Scratch) -> bool {
     if scratch.stem_len >= STEM_WORDS * 8 {
         return false;
     }
-    let found = |chunk| in_chunk::<STEM_WORDS>(chunk, scratch.hash, |at| scratch.stem[at]);
+    let found = |chunk| find_in_chunk::<STEM_WORDS>(chunk, scratch.hash, |at| scratch.stem[at]);
     match chunk(scratch.hash, maps, settings).and_then(found) {
         Some(head) if scratch.kind == TYPE_A.into() => {
             sections::one_ipv4(head.address(), settings, scratch);
@@ -78,70 +79,36 @@ fn answer_from_front(maps: &impl Maps, settings: &Settings, scratch: &mut Scratc
 }
 
 #[inline(always)]
-fn is_impossible(
+fn cannot_exist(
     frame: &mut Frame,
     maps: &impl Maps,
     settings: &Settings,
     scratch: &mut Scratch,
 ) -> Step<bool> {
     stem::walk(scratch, |_, _| {})?;
-    forget(scratch);
-    let stem = deny::Stem {
+    reload_barrier(scratch);
+    let stem = stem::Stem {
         start: scratch.name(),
         len: scratch.stem_len,
         label_starts: scratch.label_starts,
     };
-    let spared = fresh(&settings.flags) & flag::SPARE_SUFFIXES != 0;
-    Ok(deny::is_impossible::<NAME_WORDS>(frame, stem, spared, maps, settings) == Some(true))
+    let has_suffixes = read_once(&settings.flags) & flag::SPARE_SUFFIXES != 0;
+    Ok(deny::cannot_exist::<NAME_WORDS>(frame, stem, has_suffixes, maps, settings) == Some(true))
 }
 
-/// The part of the front table that would hold a name.
+/// The chunk of the fast table that would hold a name.
 #[inline(always)]
 pub(super) fn chunk<'a>(hash: u64, maps: &'a impl Maps, settings: &Settings) -> Option<&'a Chunk> {
-    match fresh(&settings.chunk_mask) {
-        // This lookup need not wait for the hash.
+    match read_once(&settings.chunk_mask) {
+        // With one chunk the index is constant, so the CPU starts the lookup before the hash is done.
         0 => maps.chunk(&0),
         mask => maps.chunk(&chunk_of(hash, mask)),
     }
 }
 
-/// The `WORDS` words reach at least to the stem's end mark. What follows that is the same in any slot.
-#[inline(always)]
-pub(super) fn in_chunk<const WORDS: usize>(
-    chunk: &Chunk,
-    hash: u64,
-    word: impl Fn(usize) -> u64,
-) -> Option<Head> {
-    for probe in 0..PROBES {
-        let slot = &chunk[slot_of(hash, probe)];
-        let head = Head(fresh(&slot.head));
-        if head == Head::EMPTY {
-            cold_path();
-            break;
-        }
-        if !head.is_for(hash) {
-            cold_path();
-            continue;
-        }
-        for at in 0..WORDS {
-            if fresh(&slot.stem[at]) != word(at) {
-                cold_path();
-                return None;
-            }
-        }
-        // The same head as before shows that the slot was not given to another name meanwhile.
-        if fresh(&slot.head) == head.0 {
-            return Some(head);
-        }
-        cold_path();
-        break;
-    }
-    None
-}
-
 /// Turns the folded stem into the text that records hold, from its second byte on.
 #[inline(always)]
-fn spell(frame: &mut Frame, scratch: &mut Scratch) -> Step {
+fn stem_to_text(frame: &mut Frame, scratch: &mut Scratch) -> Step {
     stem::walk(scratch, |scratch, at| {
         let mut label = frame.at(scratch.name() + at);
         // Folding has changed the underscores of `_port._protocol`.
@@ -150,7 +117,7 @@ fn spell(frame: &mut Frame, scratch: &mut Scratch) -> Step {
         }
         store(&mut scratch.stem, at, b'.');
     })?;
-    forget(scratch);
+    reload_barrier(scratch);
     Ok(())
 }
 
@@ -189,7 +156,7 @@ fn addresses<const NAME: usize, const IPV4: usize, const IPV6: usize>(
     scratch.key = load(&record.shape, 0).ok_or(Torn)?;
     let shape: AddressShape = bytemuck::must_cast(scratch.key);
     match_name(&record.name, shape.extent, scratch.key, scratch).ok_or(NoRecord)?;
-    forget(scratch);
+    reload_barrier(scratch);
 
     let shape: AddressShape = bytemuck::must_cast(scratch.key);
     let expected = if scratch.kind == TYPE_A.into() {
@@ -199,10 +166,10 @@ fn addresses<const NAME: usize, const IPV4: usize, const IPV6: usize>(
         sections::ipv6(&record.ipv6, shape.ipv6_count, settings, scratch).ok_or(TooLarge)?;
         record.ipv6_seal
     };
-    forget(scratch);
+    reload_barrier(scratch);
     check_seal(scratch.seal.seal() == expected)?;
     if scratch.body_len == 0 {
-        require(fresh(&settings.flags) & flag::ALL_TYPES != 0, NoRecord)?;
+        require(read_once(&settings.flags) & flag::ALL_TYPES != 0, NoRecord)?;
         sections::negative(NO_ERROR, settings, scratch);
     }
     Ok(())
@@ -216,9 +183,9 @@ fn prebuilt<const NAME: usize, const BODY: usize>(
     scratch.key = load(&record.shape, 0).ok_or(Torn)?;
     let shape: PrebuiltShape = bytemuck::must_cast(scratch.key);
     match_name(&record.name, shape.extent, scratch.key, scratch).ok_or(NoRecord)?;
-    forget(scratch);
+    reload_barrier(scratch);
     sections::prebuilt(&record.body, bytemuck::must_cast(scratch.key), scratch).ok_or(Torn)?;
-    forget(scratch);
+    reload_barrier(scratch);
     check_seal(scratch.seal.finish() == record.seal)
 }
 

@@ -4,6 +4,9 @@
 
 mod admit;
 mod deny;
+mod dns;
+mod environment;
+mod locate;
 mod lookup;
 mod packet;
 mod question;
@@ -12,82 +15,20 @@ mod scratch;
 mod sections;
 mod shortcut;
 mod stem;
+mod step;
 
-pub use packet::{Transport, locate};
+pub use dns::*;
+pub use environment::{Hook, Maps};
+pub use locate::{Transport, locate};
 pub use scratch::Scratch;
-pub use shortcut::{BARE_EDNS, NO_EDNS, respond_quickly};
+pub use shortcut::{BARE_EDNS, NO_EDNS, Served, respond_quickly};
 
-use crate::checksum::Sum;
-use crate::layout::{
-    Address, Answer, Chunk, Interface, LargeRecord, Outcome, Pointer, Record, Settings, flag,
-};
-use crate::raw::{Frame, forget, fresh};
+use crate::layout::{Outcome, Settings, flag};
+use crate::raw::{read_once, reload_barrier};
+use step::{Step, require};
 
-pub const TYPE_A: u16 = 1;
-pub const TYPE_SOA: u16 = 6;
-pub const TYPE_PTR: u16 = 12;
-pub const TYPE_AAAA: u16 = 28;
-pub const TYPE_SRV: u16 = 33;
-pub const DNS_HEADER: usize = 12;
-
-/// What differs between XDP and tc.
-pub trait Hook {
-    /// The bytes that can be reached directly.
-    fn frame(&mut self) -> Frame<'_>;
-
-    fn interface(&self) -> u32;
-
-    /// Makes the whole packet reachable, unless it is more than one plain frame.
-    fn gather(&mut self, transport: Transport) -> bool;
-
-    /// Moves the packet's end. On failure the packet is as it was.
-    fn resize(&mut self, from: usize, to: usize) -> bool;
-
-    /// Lengthens a packet of up to `MAX` bytes by moving it into the room before it. On failure it
-    /// is as it was.
-    fn grow_at_front<const MAX: usize>(&mut self, _from: usize, _to: usize) -> bool {
-        false
-    }
-
-    /// What to store in the UDP checksum, little-endian.
-    #[inline(always)]
-    fn checksum(datagram: Sum, pseudo_header: Sum) -> u16 {
-        (datagram + pseudo_header).field()
-    }
-
-    /// The last step, for a hook that has not stored the finished sum at `offset`.
-    #[inline(always)]
-    fn finish_checksum(&mut self, _offset: usize, _datagram: Sum, _pseudo_header: Sum) -> bool {
-        true
-    }
-}
-
-/// What the responder reads besides the packet.
-pub trait Maps {
-    /// In jiffies.
-    fn now(&self) -> u64;
-    fn settings(&self) -> Option<&Settings>;
-    /// The roles on which an address is served.
-    fn dns_address(&self, address: &Address) -> u64;
-    fn chunk(&self, index: &u32) -> Option<&Chunk>;
-    fn record(&self, key: &u64) -> Option<&Record>;
-    fn large_record(&self, key: &u64) -> Option<&LargeRecord>;
-    fn pointer(&self, key: &u64) -> Option<&Pointer>;
-    fn answer(&self, key: &u64) -> Option<&Answer>;
-    fn has_service(&self, key: &u64) -> bool;
-}
-
-type Step<T = ()> = Result<T, Outcome>;
-
-/// What became of a query, and where it came from.
-#[derive(Clone, Copy)]
-pub struct Served {
-    pub outcome: Outcome,
-    pub interface: Interface,
-}
-
-/// Handles a packet that [`locate`] took for DNS. It changes only if the outcome is an answer or a
-/// fault.
+/// The full path, for a packet that [`locate`] took for DNS. The packet changes only if the outcome
+/// is an answer or a fault.
 #[inline(always)]
 pub fn respond(
     hook: &mut impl Hook,
@@ -112,10 +53,10 @@ fn steps(
     scratch.start(transport);
     scratch.interface = admit::find_interface(settings, hook.interface());
     require(hook.gather(transport), Outcome::Unsupported)?;
-    forget(scratch);
+    reload_barrier(scratch);
     packet::read(hook.frame(), scratch)?;
-    forget(scratch);
-    require(maps.now() < fresh(&settings.lease), Outcome::Lease)?;
+    reload_barrier(scratch);
+    require(maps.now() < read_once(&settings.lease), Outcome::Lease)?;
     let (source, destination) = (scratch.source, scratch.destination);
     admit::admit(
         scratch.interface,
@@ -125,28 +66,22 @@ fn steps(
         maps,
         settings,
     )?;
-    forget(scratch);
+    reload_barrier(scratch);
 
     let mut frame = hook.frame();
     question::read(&mut frame, scratch)?;
-    forget(scratch);
+    reload_barrier(scratch);
     stem::read(&mut frame, settings, scratch)?;
-    forget(scratch);
+    reload_barrier(scratch);
     packet::verify(scratch)?;
     lookup::look_up(&mut frame, maps, settings, scratch)?;
-    forget(scratch);
+    reload_barrier(scratch);
 
     reply::check_size(scratch)?;
-    require(fresh(&settings.flags) & flag::DRY_RUN == 0, Outcome::DryRun)?;
+    require(
+        read_once(&settings.flags) & flag::DRY_RUN == 0,
+        Outcome::DryRun,
+    )?;
     reply::grow(hook, scratch)?;
     reply::write(hook, scratch).ok_or(Outcome::Fault)
-}
-
-#[inline(always)]
-fn require(condition: bool, otherwise: Outcome) -> Step {
-    if !condition {
-        core::hint::cold_path();
-        return Err(otherwise);
-    }
-    Ok(())
 }

@@ -1,79 +1,20 @@
-//! Reads Ethernet, IP and UDP.
+//! Reads and checks the Ethernet, IP and UDP headers.
 
-use network_types::eth::{EthHdr, EtherType};
-use network_types::ip::{IpProto, Ipv4Hdr, Ipv6Hdr};
+use network_types::eth::EthHdr;
+use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 use network_types::udp::UdpHdr;
-use network_types::vlan::VlanHdr;
 
-use super::scratch::MAX_QUERY;
-use super::{DNS_HEADER, Scratch, Step, require};
+use super::dns::DNS_HEADER;
+use super::locate::UDP;
+use super::scratch::{MAX_QUERY, Scratch};
+use super::step::{Step, require};
 use crate::checksum::Sum;
 use crate::layout::Outcome::{Malformed, Source, Unsupported};
 use crate::layout::{Address, mapped};
-use crate::raw::{Frame, MAX_FRAME, Pair, Unaligned};
+use crate::raw::{Frame, MAX_FRAME, Unaligned};
 
-pub(super) const UDP: u8 = IpProto::Udp as u8;
-/// With the root for a name.
+/// The length of a query for the root name.
 const MIN_QUERY: usize = DNS_HEADER + 5;
-
-/// Where a frame's headers start.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Transport {
-    pub ip: usize,
-    pub udp: usize,
-}
-
-impl Transport {
-    /// Without a VLAN tag.
-    pub(super) const PLAIN_IPV4: Self = Self {
-        ip: EthHdr::LEN,
-        udp: EthHdr::LEN + Ipv4Hdr::LEN,
-    };
-
-    #[inline(always)]
-    pub const fn is_tagged(self) -> bool {
-        self.ip != EthHdr::LEN
-    }
-}
-
-/// Finds a whole UDP datagram to port 53. This is all that other traffic pays for.
-#[inline(always)]
-pub fn locate(mut frame: Frame) -> Option<Transport> {
-    let Pair(ethernet, rest) = frame.peek::<Pair<Unaligned<EthHdr>, _>>()?;
-    let mut kind = ethernet.0.ether_type;
-    if kind == EtherType::Ipv4 as u16 {
-        return is_dns_in_ipv4(rest).then_some(Transport::PLAIN_IPV4);
-    }
-    core::hint::cold_path();
-    frame.take::<Unaligned<EthHdr>>()?;
-    let mut ip = EthHdr::LEN;
-    if kind == EtherType::Ieee8021q as u16 {
-        kind = frame.take::<Unaligned<VlanHdr>>()?.0.ether_type;
-        ip += VlanHdr::LEN;
-    }
-    let udp = if kind == EtherType::Ipv4 as u16 {
-        is_dns_in_ipv4(frame.peek()?).then_some(ip + Ipv4Hdr::LEN)?
-    } else if kind == EtherType::Ipv6 as u16 {
-        let Pair(header, udp) = frame.peek::<Pair<Ipv6Hdr, UdpHdr>>()?;
-        let is_udp = header.next_hdr == UDP && header.vcf[0] >> 4 == 6;
-        (is_udp && is_to_dns(udp)).then_some(ip + Ipv6Hdr::LEN)?
-    } else {
-        return None;
-    };
-    Some(Transport { ip, udp })
-}
-
-#[inline(always)]
-fn is_dns_in_ipv4(Pair(ip, udp): &Pair<Ipv4Hdr, UdpHdr>) -> bool {
-    // Of the flags and the offset, only "don't fragment" may be set.
-    let whole = || u16::from_le_bytes(ip.frags) & !0x40 == 0;
-    ip.proto == UDP && is_to_dns(udp) && ip.vihl == 0x45 && whole()
-}
-
-#[inline(always)]
-fn is_to_dns(udp: &UdpHdr) -> bool {
-    u16::from_le_bytes(udp.dst) == 53u16.to_be()
-}
 
 #[inline(always)]
 pub(super) fn read(mut frame: Frame, scratch: &mut Scratch) -> Step {
@@ -115,9 +56,9 @@ fn read_ipv4(frame: &mut Frame, scratch: &mut Scratch) -> Step<usize> {
     scratch.address_sum = Sum::of(addresses);
 
     let sum = Sum::of(first) + Sum::of(second) + scratch.address_sum;
-    require(sum.is_whole(), Malformed)?;
+    require(sum.verifies(), Malformed)?;
     require(matches!(source[0], 1..224), Source)?;
-    // A traceroute's probe would end at the node.
+    // With a TTL of 1, as in a traceroute, the node would not forward the query.
     require(hops > 1, Unsupported)?;
     Ok(usize::from(len).wrapping_sub(Ipv4Hdr::LEN))
 }
@@ -156,12 +97,12 @@ pub(super) fn pseudo_header(scratch: &Scratch, udp_len: usize) -> Sum {
 pub(super) fn verify(scratch: &Scratch) -> Step {
     let pseudo_header = pseudo_header(scratch, scratch.udp_len);
     let udp = scratch.port_sum + Sum::of_number(scratch.udp_len) + Sum::of(scratch.checksum);
-    let opt = scratch.opt_sum.moved(scratch.name_len);
+    let opt = scratch.opt_sum.shifted(scratch.name_len);
     if scratch.checksum == 0 {
         return require(scratch.is_ipv4(), Malformed);
     }
-    // A local socket leaves the field at the pseudo-header's sum, for a NIC to finish.
-    let sound = (pseudo_header + Sum::of(scratch.checksum ^ 0xffff)).is_whole()
-        || (pseudo_header + udp + scratch.header_sum + scratch.question_sum + opt).is_whole();
-    require(sound, Malformed)
+    // Under `CHECKSUM_PARTIAL`, as from a local socket, the field holds only the pseudo-header's sum.
+    let valid = (pseudo_header + Sum::of(scratch.checksum ^ 0xffff)).verifies()
+        || (pseudo_header + udp + scratch.header_sum + scratch.question_sum + opt).verifies();
+    require(valid, Malformed)
 }

@@ -4,16 +4,17 @@
 
 use network_types::udp::UdpHdr;
 
-use super::scratch::{MAX_QUERY, NAME_WORDS};
-use super::{DNS_HEADER, Scratch, Step, require};
+use super::dns::DNS_HEADER;
+use super::scratch::{MAX_QUERY, NAME_WORDS, Scratch};
+use super::step::{Step, require};
 use crate::checksum::Sum;
 use crate::layout::MAX_REPLY;
 use crate::layout::Outcome::{Malformed, Unsupported};
-use crate::raw::{self, Frame, forget, opaque, store};
+use crate::raw::{self, Frame, opaque, reload_barrier, store};
 
 /// RD and CD, which a reply repeats.
 pub(super) const COPIED_FLAGS: u64 = u16::from_le_bytes([0x01, 0x10]) as u64;
-/// Those and AD.
+/// The flags that a query may have: RD, CD and AD.
 pub(super) const QUERY_FLAGS: u64 = COPIED_FLAGS | u16::from_le_bytes([0, 0x20]) as u64;
 /// Bytes 2 to 9 of a header with no flag and one question.
 pub(super) const ONE_QUESTION: u64 = u64::from_le_bytes([0, 0, 0, 1, 0, 0, 0, 0]);
@@ -41,14 +42,14 @@ pub(super) fn read(frame: &mut Frame, scratch: &mut Scratch) -> Step {
             Some(_) => rest.checked_sub(4 + OPT_HEADER).ok_or(Malformed)?,
             None => name_len(frame.at(scratch.name())).ok_or(Malformed)?,
         };
-        forget(scratch);
+        reload_barrier(scratch);
         let opt_len = scratch
             .udp_len
             .checked_sub(UdpHdr::LEN + DNS_HEADER + scratch.name_len + 4);
         scratch.opt_len = opt_len.ok_or(Malformed)?;
         read_opt(frame, scratch)?;
     }
-    forget(scratch);
+    reload_barrier(scratch);
 
     require(scratch.name_len <= 255, Malformed)?;
     let mut end = frame.at(scratch.name() + scratch.name_len - 4);
@@ -68,14 +69,15 @@ pub(super) fn split_header(header: &[u8; DNS_HEADER]) -> (u64, u64, u64) {
     (half([a, b]), u64::from_le_bytes(middle), half([y, z]))
 }
 
-/// Up to and with the first zero.
+/// The length of a name, including its first zero byte.
 #[inline(always)]
 fn name_len(mut name: Frame) -> Option<usize> {
     for index in 0..NAME_WORDS {
         let word = name.word()?;
         let zeros = word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080;
         if zeros != 0 {
-            // BPF can't count trailing zeros. The lowest bit shifts its byte's number to the top.
+            // BPF has no instruction to count trailing zeros. Multiplying by the lowest set bit
+            // shifts that byte's number, from 1, into the top byte.
             let first = (zeros & zeros.wrapping_neg()) >> 7;
             return Some(index * 8 + (first.wrapping_mul(0x0102_0304_0506_0708) >> 56) as usize);
         }
@@ -83,20 +85,21 @@ fn name_len(mut name: Frame) -> Option<usize> {
     None
 }
 
-/// Any size and DO; the root for a name, no extended code, version 0 and no other flag.
+/// Whether `word` starts an OPT record with the root name, no extended code, version 0, any size,
+/// and no flag but DO.
 #[inline(always)]
 const fn starts_opt(word: u64) -> bool {
     word & !u64::from_le_bytes([0, 0, 0, 0xff, 0xff, 0, 0, 0x80]) == 41 << 16
 }
 
-/// The first word of an OPT record without options. The rest of it is zero.
+/// If `bytes` are an OPT record without options, gives its first word. Its other bytes are zero.
 #[inline(always)]
 pub(super) fn bare_opt(bytes: &[u8; OPT_HEADER]) -> Option<u64> {
     let start = raw::read(bytes, 0);
     (starts_opt(start) && raw::read::<u32>(bytes, 7) >> 8 == 0).then_some(start)
 }
 
-/// Takes only an OPT record that CoreDNS would send back unchanged.
+/// Accepts only an OPT record that CoreDNS would send back unchanged.
 #[inline(always)]
 fn read_opt(frame: &mut Frame, scratch: &mut Scratch) -> Step {
     require(scratch.opt_len >= OPT_HEADER, Malformed)?;
@@ -107,10 +110,10 @@ fn read_opt(frame: &mut Frame, scratch: &mut Scratch) -> Step {
     let options_len = usize::from(u16::from_be_bytes([high, low]));
     require(options_len == scratch.opt_len - OPT_HEADER, Malformed)?;
     scratch.limit = usize::from(u16::from_be((start >> 24) as u16)).clamp(512, MAX_REPLY);
-    forget(scratch);
+    reload_barrier(scratch);
 
     check_options(frame, scratch)?;
-    forget(scratch);
+    reload_barrier(scratch);
     keep_opt(frame, scratch).ok_or(Malformed)
 }
 
@@ -137,13 +140,13 @@ fn check_options(frame: &mut Frame, scratch: &Scratch) -> Step {
     require(at == end, Unsupported)
 }
 
-/// Copies the record aside, since the answer will take its place.
+/// Copies the OPT record into `scratch`, since the answer will take its place.
 #[inline(always)]
 fn keep_opt(frame: &mut Frame, scratch: &mut Scratch) -> Option<()> {
     let (start, len) = (scratch.question_end(), scratch.opt_len);
     let last = frame.at(start + len - 8).word()?;
     store(&mut scratch.opt, len - 8, last)?;
-    let mut sum = Sum::of(leftover(last, len));
+    let mut sum = Sum::of(tail_bytes(last, len));
 
     let mut opt = frame.at(start);
     for at in (0..MAX_QUERY).step_by(8) {
@@ -158,8 +161,8 @@ fn keep_opt(frame: &mut Frame, scratch: &mut Scratch) -> Option<()> {
     Some(())
 }
 
-/// Of the last eight of `len` bytes, those that no whole word from the start covers.
+/// The last `len % 8` of `len` bytes, given the word `last` that holds their last eight.
 #[inline(always)]
-pub(super) const fn leftover(last: u64, len: usize) -> u64 {
+pub(super) const fn tail_bytes(last: u64, len: usize) -> u64 {
     last >> 8 >> (56 - len % 8 * 8)
 }

@@ -5,13 +5,17 @@ use network_types::eth::EthHdr;
 use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 use network_types::udp::UdpHdr;
 
-use super::packet::{UDP, pseudo_header};
-use super::question::{COPIED_FLAGS, leftover, split_header};
+use super::dns::DNS_HEADER;
+use super::environment::Hook;
+use super::locate::UDP;
+use super::packet::pseudo_header;
+use super::question::{COPIED_FLAGS, split_header, tail_bytes};
+use super::scratch::Scratch;
 use super::sections::NAME_ERROR;
-use super::{DNS_HEADER, Hook, Scratch, Step, require};
+use super::step::{Step, require};
 use crate::checksum::Sum;
 use crate::layout::Outcome::{self, NoRoom, TooLarge};
-use crate::raw::{Frame, MAX_FRAME, Pair, Unaligned, forget, load, opaque};
+use crate::raw::{Frame, MAX_FRAME, Pair, Unaligned, load, opaque, reload_barrier};
 
 const HOP_LIMIT: u8 = 64;
 
@@ -25,7 +29,7 @@ pub(super) fn check_size(scratch: &Scratch) -> Step {
     )
 }
 
-/// Makes room. This is the last step that may pass.
+/// Grows the packet to the reply's size. This is the last step that may pass.
 #[inline(always)]
 pub(super) fn grow(hook: &mut impl Hook, scratch: &Scratch) -> Step {
     let len = scratch.udp + scratch.udp_len + scratch.body_len;
@@ -36,7 +40,7 @@ pub(super) fn grow(hook: &mut impl Hook, scratch: &Scratch) -> Step {
     )?;
     let reachable = hook.frame().size();
     if reachable != len {
-        // The packet has several buffers, and it was the last that changed.
+        // The packet has fragments, and `bpf_xdp_adjust_tail` grew the last one. Undo that.
         hook.resize(len, scratch.frame_len);
         return Err(NoRoom);
     }
@@ -46,21 +50,21 @@ pub(super) fn grow(hook: &mut impl Hook, scratch: &Scratch) -> Step {
 #[inline(always)]
 pub(super) fn write<H: Hook>(hook: &mut H, scratch: &mut Scratch) -> Option<Outcome> {
     let mut frame = hook.frame();
-    forget(scratch);
+    reload_barrier(scratch);
     scratch.body_sum = copy(
         &mut frame,
         scratch.question_end(),
         &scratch.body,
         scratch.body_len,
     )?;
-    forget(scratch);
+    reload_barrier(scratch);
     if scratch.opt_len != 0 {
         let at = scratch.question_end() + scratch.body_len;
         copy(&mut frame, at, &scratch.opt, scratch.opt_len)?;
-        scratch.body_sum += scratch.opt_sum.moved(scratch.body_len).reduced();
+        scratch.body_sum += scratch.opt_sum.shifted(scratch.body_len).reduced();
         scratch.additional += 1;
     }
-    forget(scratch);
+    reload_barrier(scratch);
 
     let udp_len = scratch.udp_len + scratch.body_len;
     let ethernet = frame.peek::<Unaligned<EthHdr>>()?;
@@ -68,13 +72,13 @@ pub(super) fn write<H: Hook>(hook: &mut H, scratch: &mut Scratch) -> Option<Outc
     write_ip(frame.at(scratch.ip), udp_len, scratch)?;
     let datagram = write_udp_and_dns(frame.at(scratch.udp), udp_len, scratch)?
         + scratch.question_sum
-        + scratch.body_sum.moved(scratch.name_len);
+        + scratch.body_sum.shifted(scratch.name_len);
     let (offset, pseudo_header) = (scratch.udp + 6, pseudo_header(scratch, udp_len));
     *frame.at(offset).take()? = H::checksum(datagram, pseudo_header).to_le_bytes();
     hook.finish_checksum(offset, datagram, pseudo_header)
         .then_some(())?;
 
-    let [_, code, .., authority] = scratch.verdict.to_le_bytes();
+    let [_, code, .., authority] = scratch.reply_header.to_le_bytes();
     Some(match (authority, code) {
         (0, _) => Outcome::Records,
         (_, NAME_ERROR) => Outcome::NxDomain,
@@ -87,7 +91,7 @@ pub(super) fn write<H: Hook>(hook: &mut H, scratch: &mut Scratch) -> Option<Outc
 fn copy<T: Pod>(frame: &mut Frame, to: usize, from: &T, len: usize) -> Option<Sum> {
     let last: u64 = load(from, len.wrapping_sub(8))?;
     *frame.at(to + len - 8).take()? = last.to_le_bytes();
-    let mut sum = Sum::of(leftover(last, len));
+    let mut sum = Sum::of(tail_bytes(last, len));
 
     let words: &[[u8; 8]] = bytemuck::bytes_of(from).as_chunks().0;
     let mut frame = frame.at(to);
@@ -102,7 +106,7 @@ fn copy<T: Pod>(frame: &mut Frame, to: usize, from: &T, len: usize) -> Option<Su
     Some(sum.reduced())
 }
 
-/// The twelve bytes before the addresses. A packet that may not be fragmented needs no id.
+/// The twelve bytes of an IPv4 header before its addresses. With DF set, the id may be 0 (RFC 6864).
 #[inline(always)]
 pub(super) fn ipv4_header(len: usize, pseudo_header: Sum) -> (u64, u32) {
     const FIRST: u64 = u64::from_le_bytes([0x45, 0, 0, 0, 0, 0, 0x40, 0]);
@@ -131,7 +135,7 @@ fn write_ip(mut frame: Frame, udp_len: usize, scratch: &Scratch) -> Option<()> {
     Some(())
 }
 
-/// Returns the sum of both headers.
+/// Writes the UDP and DNS headers, and returns their sum.
 #[inline(always)]
 fn write_udp_and_dns(mut frame: Frame, udp_len: usize, scratch: &Scratch) -> Option<Sum> {
     let udp = frame.take::<UdpHdr>()?;
@@ -140,7 +144,7 @@ fn write_udp_and_dns(mut frame: Frame, udp_len: usize, scratch: &Scratch) -> Opt
     udp.len = (udp_len as u16).to_be_bytes();
 
     let (id, middle, _) = split_header(dns);
-    let middle = scratch.verdict | middle & COPIED_FLAGS;
+    let middle = scratch.reply_header | middle & COPIED_FLAGS;
     dns[2..10].copy_from_slice(&middle.to_le_bytes());
     dns[10..].copy_from_slice(&(scratch.additional as u16).to_be_bytes());
     let numbers = Sum::of_number(udp_len + scratch.additional);

@@ -3,7 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{DNS_HEADER, Transport};
+use super::dns::DNS_HEADER;
+use super::locate::Transport;
 use crate::checksum::Sum;
 use crate::hash::Hasher;
 use crate::layout::{Address, Interface, MAX_REPLY, Outcome};
@@ -16,7 +17,7 @@ pub(super) const NAME_WORDS: usize = 32;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Scratch {
-    /// Set while a program works here.
+    /// Not zero while a program is using this memory.
     pub busy: u64,
     pub outcome: u64,
 
@@ -26,15 +27,16 @@ pub struct Scratch {
     pub(super) udp_len: usize,
     pub source: Address,
     pub(super) destination: Address,
-    /// Of both addresses.
+    /// The sum of both IP addresses.
     pub(super) address_sum: Sum,
     pub(super) port_sum: Sum,
     pub(super) checksum: u64,
     pub interface: Interface,
 
-    /// Of the DNS header as it came.
+    /// The sum of the query's DNS header.
     pub(super) header_sum: Sum,
     pub(super) question_sum: Sum,
+    /// The query's type.
     pub(super) kind: u64,
     pub(super) name_len: usize,
     /// Zero without EDNS.
@@ -47,10 +49,12 @@ pub struct Scratch {
     pub(super) hash: u64,
     pub(super) labels: usize,
     pub(super) label_starts: u64,
+    /// A key of `answers`, and after the lookup the shape of the record that was found.
     pub(super) key: u64,
     pub(super) seal: Hasher,
 
-    pub(super) verdict: u64,
+    /// Bytes 2 to 9 of the reply's DNS header.
+    pub(super) reply_header: u64,
     pub(super) additional: usize,
     pub(super) body_len: usize,
     pub(super) body_sum: Sum,
@@ -60,8 +64,8 @@ pub struct Scratch {
     /// The records that go between the question and the OPT record.
     pub(super) body: [u8; MAX_REPLY],
     pub(super) opt: [u8; MAX_QUERY],
-    /// How often the names with some hash were answered, to rotate their addresses.
-    pub(super) turns: [u32; 256],
+    /// Counts answers by the top byte of the name's hash, to rotate the addresses.
+    pub(super) rotations: [u32; 256],
 }
 
 impl Scratch {

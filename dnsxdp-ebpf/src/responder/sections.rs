@@ -1,9 +1,11 @@
-//! Builds the records of a reply in the scratch memory, so that a late doubt can still pass.
+//! Builds the records of a reply in the scratch memory, so that the packet is still untouched if a
+//! later check fails.
 
+use super::dns::{DNS_HEADER, TYPE_A, TYPE_AAAA, TYPE_SOA};
 use super::question::ONE_QUESTION;
-use super::{DNS_HEADER, Scratch, TYPE_A, TYPE_AAAA, TYPE_SOA};
+use super::scratch::Scratch;
 use crate::layout::{PrebuiltShape, Settings};
-use crate::raw::{fresh, load, opaque, store};
+use crate::raw::{load, opaque, read_once, store};
 
 pub(super) const NO_ERROR: u8 = 0;
 pub(super) const NAME_ERROR: u8 = 3;
@@ -17,18 +19,18 @@ pub(super) const SOA_LEN: usize = 54;
 
 /// Bytes 2 to 9 of a reply's header, without the flags that are copied from the query.
 #[inline(always)]
-pub(super) fn verdict(code: u8, answers: u8, authority: u8) -> u64 {
+pub(super) fn reply_header(code: u8, answers: u8, authority: u8) -> u64 {
     let counts = u64::from(answers) << 40 | u64::from(authority) << 56;
     AUTHORITATIVE_REPLY | u64::from(code) << 8 | ONE_QUESTION | counts
 }
 
 #[inline(always)]
 fn set_header(scratch: &mut Scratch, code: u8, answers: u8, authority: u8, additional: u8) {
-    scratch.verdict = verdict(code, answers, authority);
+    scratch.reply_header = reply_header(code, answers, authority);
     scratch.additional = additional.into();
 }
 
-/// A record up to its data, which is `len` bytes long: a word and a half.
+/// The twelve bytes of a record before its `len` bytes of data, as a word and a half.
 #[inline(always)]
 fn record_header(owner: u16, kind: u16, ttl: u32, len: u16) -> (u64, u64) {
     let ttl = u64::from(ttl.to_be());
@@ -38,7 +40,7 @@ fn record_header(owner: u16, kind: u16, ttl: u32, len: u16) -> (u64, u64) {
 
 #[inline(always)]
 fn ttl(settings: &Settings) -> u32 {
-    (fresh(&settings.ttl) as u16).into()
+    (read_once(&settings.ttl) as u16).into()
 }
 
 #[inline(always)]
@@ -69,7 +71,8 @@ pub(super) fn negative(code: u8, settings: &Settings, scratch: &mut Scratch) {
     set_header(scratch, code, 0, 1, 0);
 }
 
-/// Its names point at the domain in the question, which follows the stem.
+/// The SOA record. Its names are compression pointers to the domain in the question, which follows
+/// the stem.
 #[inline(always)]
 pub(super) fn soa_record(stem_len: usize, settings: &Settings) -> [u64; 7] {
     let ttl = ttl(settings);
@@ -77,7 +80,7 @@ pub(super) fn soa_record(stem_len: usize, settings: &Settings) -> [u64; 7] {
     let (first, second) = record_header(domain, TYPE_SOA, ttl.min(300), 42);
     let domain = u64::from(domain.to_be());
     let number = |number: u32| u64::from(number.to_be());
-    let serial = number(fresh(&settings.serial) as u32);
+    let serial = number(read_once(&settings.serial) as u32);
     let [refresh, retry, expire, minimum] = [7200, 1800, 86400, ttl].map(number);
     let text = u64::from_le_bytes;
     [
@@ -97,15 +100,16 @@ pub(super) fn soa_record(stem_len: usize, settings: &Settings) -> [u64; 7] {
 fn start_list(count: u8, size: usize, scratch: &mut Scratch) -> usize {
     set_header(scratch, NO_ERROR, count, 0, 0);
     scratch.body_len = usize::from(count) * size;
-    let turn = &mut scratch.turns[(scratch.hash >> 56) as usize];
-    *turn = turn.wrapping_add(1);
-    turn.checked_rem(count.into()).unwrap_or(0) as usize * size
+    let rotation = &mut scratch.rotations[(scratch.hash >> 56) as usize];
+    *rotation = rotation.wrapping_add(1);
+    rotation.checked_rem(count.into()).unwrap_or(0) as usize * size
 }
 
-/// The offset after `at` in a list of `len` bytes, going round.
+/// The offset after `at` in a list of `len` bytes, wrapping at its end.
 #[inline(always)]
 fn step(at: usize, size: usize, len: usize) -> usize {
-    // Without a branch, which would double the verifier's work for each address.
+    // `opaque` keeps LLVM from making a branch of this, which would fork the verifier's state for
+    // each address.
     let next = at + size;
     next & opaque((next.wrapping_sub(len).cast_signed() >> 63).cast_unsigned())
 }
@@ -132,7 +136,7 @@ pub(super) fn ipv4<const N: usize>(
     None
 }
 
-/// Like [`ipv4`].
+/// Like [`ipv4`], for AAAA records.
 #[inline(always)]
 pub(super) fn ipv6<const N: usize>(
     addresses: &[[u8; 16]; N],

@@ -1,20 +1,41 @@
 //! Reads the name, in one pass for its case, its hash and its checksum.
 
-use super::deny::NO_LABELS;
-use super::question::leftover;
-use super::scratch::NAME_WORDS;
-use super::{Scratch, Step, TYPE_A, TYPE_AAAA, TYPE_PTR, TYPE_SRV, require};
+use super::dns::{TYPE_A, TYPE_AAAA, TYPE_PTR, TYPE_SRV};
+use super::question::tail_bytes;
+use super::scratch::{NAME_WORDS, Scratch};
+use super::step::{Step, require};
 use crate::checksum::Sum;
 use crate::hash::{Hasher, fold, last_word};
 use crate::layout::Outcome::{Malformed, NoRecord, OtherZone, Type};
 use crate::layout::{STEM_WORDS, Settings, Suffix, flag};
-use crate::raw::{Frame, forget, fresh, load, opaque};
+use crate::raw::{Frame, load, opaque, read_once, reload_barrier};
 
+/// An empty list of label offsets: every byte is 255, where no label can start.
+pub(super) const NO_LABELS: u64 = u64::MAX;
+
+/// A stem in the frame whose labels have been followed to its end.
+#[derive(Clone, Copy)]
+pub(super) struct Stem {
+    pub start: usize,
+    pub len: usize,
+    /// A byte for each label's offset, the last label's lowest, shifted into [`NO_LABELS`].
+    pub label_starts: u64,
+}
+
+impl Stem {
+    /// The offset of the stem's last `labels` labels, if it has as many.
+    #[inline(always)]
+    pub fn last(self, labels: usize) -> Option<usize> {
+        Some((self.label_starts >> ((labels - 1) * 8) & 0xff) as usize).filter(|at| *at != 0xff)
+    }
+}
+
+/// Checks the type and the domain, and leaves the stem's folded words and hash in `scratch`.
 #[inline(always)]
 pub(super) fn read(frame: &mut Frame, settings: &Settings, scratch: &mut Scratch) -> Step {
     let mut suffix = &settings.domain;
     if scratch.kind != TYPE_A.into() {
-        require(fresh(&settings.flags) & flag::ALL_TYPES != 0, Type)?;
+        require(read_once(&settings.flags) & flag::ALL_TYPES != 0, Type)?;
         match scratch.kind as u16 {
             TYPE_AAAA | TYPE_SRV => {}
             TYPE_PTR => suffix = &settings.arpa,
@@ -22,10 +43,10 @@ pub(super) fn read(frame: &mut Frame, settings: &Settings, scratch: &mut Scratch
         }
     }
     strip(frame, suffix, scratch)?;
-    forget(scratch);
+    reload_barrier(scratch);
 
     scratch.stem[..STEM_WORDS].fill(0);
-    let mut sum = scratch.question_sum.moved(scratch.name_len);
+    let mut sum = scratch.question_sum.shifted(scratch.name_len);
     let (start, len, stem) = (scratch.name(), scratch.stem_len, &mut scratch.stem);
     let hash = hash_stem::<NAME_WORDS>(frame, start, len, settings.seed, |index, raw, folded| {
         stem[index] = folded;
@@ -36,10 +57,10 @@ pub(super) fn read(frame: &mut Frame, settings: &Settings, scratch: &mut Scratch
     Ok(())
 }
 
-/// Checks how the name ends. The stem is what comes before.
+/// Checks that the name ends in `suffix`, and records the length of the stem before it.
 #[inline(always)]
 fn strip(frame: &mut Frame, suffix: &Suffix, scratch: &mut Scratch) -> Step {
-    let len = fresh(&suffix.len) as usize;
+    let len = read_once(&suffix.len) as usize;
     scratch.stem_len = scratch.name_len.checked_sub(len).ok_or(OtherZone)?;
     let padded = (len + 7) & !7;
     let mut words = frame.at(scratch.name() + scratch.name_len - padded);
@@ -70,7 +91,7 @@ pub(super) fn hash_stem<const WORDS: usize>(
 ) -> Option<u64> {
     let mut hasher = Hasher::new(seed);
     let whole = len / 8 % NAME_WORDS;
-    let rest = leftover(frame.at(start + len - 8).word()?, len);
+    let rest = tail_bytes(frame.at(start + len - 8).word()?, len);
     let last = last_word(rest, len);
     visit(whole, rest, last);
 
@@ -95,10 +116,10 @@ pub(super) fn walk(scratch: &mut Scratch, mut visit: impl FnMut(&mut Scratch, us
         if at >= scratch.stem_len {
             scratch.labels = labels;
             scratch.label_starts = starts;
-            // Else a label reaches into what looked like the suffix.
+            // A label that runs past the stem reaches into what only looked like the suffix.
             return require(at == scratch.stem_len, OtherZone);
         }
-        // The verifier then sees the same range each time round.
+        // The mask gives `at` the same range in each iteration, so the verifier can prune states.
         at = opaque(at) & 0xff;
         let len: u8 = load(&scratch.stem, at).ok_or(Malformed)?;
         require(matches!(len, 1..64), Malformed)?;

@@ -34,6 +34,7 @@ pub async fn run(config: Config) -> Result<()> {
         allow_from: config.allow_from.clone(),
         dry_run: config.dry_run,
         xdp: config.hooks.uses_xdp(),
+        log_passes: config.log.level >= tracing::Level::DEBUG,
         seed: getrandom::u64().map_err(|error| anyhow!("getting a random number: {error}"))?,
     };
     // On a thread of its own, so that the first lists arrive meanwhile.

@@ -99,7 +99,7 @@ impl HookedInterface {
                 InterfaceRole::Uplink => Role::Uplink,
             },
             mtu: self.device.mtu,
-            backed: self.tc_fallback.hook.is_some(),
+            has_tc_fallback: self.tc_fallback.hook.is_some(),
         });
         self.admit_error = None;
         if admission != self.admitted {

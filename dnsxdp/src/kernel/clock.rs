@@ -1,4 +1,4 @@
-//! Time in jiffies, the one clock that a program reads without a call.
+//! Time in jiffies, the lease's unit: the verifier inlines `bpf_jiffies64`, and no other clock.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -20,18 +20,18 @@ impl Tick {
         Ok(Self(clock_getres(ClockId::CLOCK_MONOTONIC_COARSE)?.into()))
     }
 
-    /// Rounded down.
+    /// The number of whole ticks in `span`.
     pub fn count(self, span: Duration) -> u64 {
         u64::try_from(span.as_nanos() / self.0.as_nanos().max(1)).unwrap_or(u64::MAX)
     }
 
-    /// The monotonic clock in ticks. It runs with the jiffies, from another start.
+    /// The monotonic clock in ticks. It differs from the jiffies by a constant.
     pub fn monotonic(self) -> u64 {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC);
         now.map_or(0, |now| self.count(now.into()))
     }
 
-    /// The jiffies, to within one, by the offset that the agent has published.
+    /// The present jiffies to within one, from the `clock_offset` that the agent has published.
     pub fn estimate(self, settings: &Mapping) -> u64 {
         let offset = settings.get(setting!(clock_offset));
         self.monotonic().wrapping_add(offset)
@@ -58,7 +58,8 @@ struct TestRun {
     duration: u32,
 }
 
-/// Runs the clock program. aya does that only for a program's owner, which the hooks are.
+/// Reads the jiffies by a test run of `dnsxdp_clock`. aya's `test_run` needs the `Ebpf` object,
+/// which the hooks' thread owns, so this makes the system call on a descriptor.
 pub(super) fn jiffies(clock: &ProgramFd) -> Result<u64> {
     const BPF_PROG_TEST_RUN: libc::c_int = 10;
     const SIZE: u32 = 64;

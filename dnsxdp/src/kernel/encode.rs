@@ -39,7 +39,7 @@ impl Body {
         Some(body)
     }
 
-    /// Gives nothing if it is too long for a message.
+    /// Gives nothing if a compression pointer could not reach one of the targets.
     pub fn srv(
         question: &str,
         targets: &[SrvTarget],

@@ -1,4 +1,4 @@
-//! An array map's one value, mapped into memory as words that are each written whole.
+//! The only value of a BPF array, mapped into memory as atomic 64-bit words.
 
 use std::num::NonZero;
 use std::ops::Deref;
@@ -11,10 +11,9 @@ use aya::maps::MapData;
 use bytemuck::Pod;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
-/// `BPF_F_MMAPABLE`.
-pub(super) const MAPPABLE: u32 = 1 << 10;
+pub(super) const BPF_F_MMAPABLE: u32 = 1 << 10;
 
-/// The number of the word at which a field of `Settings` starts.
+/// The index of the word at which a field of `Settings` starts.
 macro_rules! setting {
     ($($field:ident).+) => {
         std::mem::offset_of!(dnsxdp_ebpf::layout::Settings, $($field).+) / 8
@@ -24,13 +23,13 @@ pub(super) use setting;
 
 pub(super) struct Mapping(NonNull<[AtomicU64]>);
 
-// SAFETY: it owns its memory, which holds only atomics.
+// SAFETY: a `Mapping` owns its memory, which holds only atomics.
 unsafe impl Send for Mapping {}
-// SAFETY: likewise.
+// SAFETY: as for `Send`.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps a value of type `T`.
+    /// Fails unless the map's value has the size of a `T`.
     pub fn new<T>(map: &MapData) -> Result<Self> {
         let size = NonZero::new(size_of::<T>()).context("an empty value")?;
         ensure!(
@@ -60,7 +59,7 @@ impl Mapping {
         self[word].load(Ordering::Acquire)
     }
 
-    /// All earlier writes are visible before this one.
+    /// A release store: a reader that sees it sees all earlier writes.
     pub fn set(&self, word: usize, value: u64) {
         self[word].store(value, Ordering::Release);
     }
@@ -73,6 +72,7 @@ impl Mapping {
         }
     }
 
+    /// Sets or clears a bit of `Settings::flags`. Only for the mapping of `settings`.
     pub fn set_flag(&self, flag: u64, on: bool) {
         let flags = &self[setting!(flags)];
         if on {
@@ -87,7 +87,7 @@ impl Deref for Mapping {
     type Target = [AtomicU64];
 
     fn deref(&self) -> &[AtomicU64] {
-        // SAFETY: it stays mapped until the drop, and starts on a page.
+        // SAFETY: the memory stays mapped until the drop, and is page-aligned.
         unsafe { self.0.as_ref() }
     }
 }

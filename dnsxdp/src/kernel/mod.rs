@@ -1,28 +1,19 @@
-//! The kernel's side: loads the programs, and writes and reads their maps.
+//! The agent's side of the BPF programs. `load` loads them, `write` keeps their maps current, and
+//! `read` inspects a running agent's maps. The files beside those folders are what they share.
 
 mod clock;
-mod contents;
-mod control;
 mod encode;
-mod front;
-mod inspect;
-mod interfaces;
 mod load;
 mod mapping;
 mod pins;
-mod preflight;
-mod records;
-mod services;
+mod read;
 mod status_map;
-mod table;
+mod tables;
+mod write;
 
-pub use contents::{Contents, RecordSet};
-pub use control::{Control, Roles};
 pub use dnsxdp_ebpf::layout::{Outcome, Role};
-pub use inspect::{Counts, Inspector, QueryCounters, Sampler};
-pub use interfaces::{Admission, Interfaces};
-pub use load::{Config, Kernel, Loader, Programs};
-pub use pins::{PinDir, Pins};
-pub use preflight::preflight;
-pub use records::{Records, Usage};
-pub use status_map::StatusMap;
+pub use load::{Config, Kernel, Loader, Programs, preflight};
+pub use pins::PinDir;
+pub use read::{Contents, Counts, Inspector, QueryCounters, RecordSet};
+pub use status_map::{StatusMap, Usage};
+pub use write::{Admission, Control, Interfaces, Records, Roles};

@@ -1,4 +1,4 @@
-//! The folder of pins, whose lock makes an agent the only one.
+//! The folder of pinned maps. An agent holds a `flock` on it, which keeps a second agent waiting.
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
@@ -12,23 +12,18 @@ use aya::Ebpf;
 use aya::maps::{Map, MapData};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
-use super::StatusMap;
+use super::status_map::StatusMap;
+use super::tables::TABLES;
 
-/// The maps that are pinned, for inspection only.
-const PINNED: [&str; 9] = [
-    "records",
-    "large_records",
-    "pointers",
-    "answers",
-    "services",
-    "dns_addresses",
-    "settings",
-    "counters",
-    "samples",
-];
+/// The names of the maps that are pinned, for inspection only.
+fn pinned() -> impl Iterator<Item = &'static str> {
+    let others = ["dns_addresses", "settings", "counters", "samples"];
+    TABLES.iter().copied().chain(others)
+}
+
 pub(super) const STATUS: &str = "status";
 
-/// Handles on the maps that are worth inspecting.
+/// Descriptors of the maps to be pinned.
 pub struct Pins(Vec<(&'static str, MapData)>);
 
 impl Pins {
@@ -44,14 +39,10 @@ impl Pins {
                 MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?,
             ))
         };
-        PINNED
-            .into_iter()
-            .map(handle)
-            .collect::<Result<_>>()
-            .map(Self)
+        pinned().map(handle).collect::<Result<_>>().map(Self)
     }
 
-    /// The status map comes last, so whoever finds it finds all.
+    /// Pins the maps in `dir`. The status map comes last, so a command that finds it finds them all.
     pub fn pin(&self, dir: &Path) -> Result<StatusMap> {
         for (name, map) in &self.0 {
             let path = dir.join(name);
@@ -83,7 +74,8 @@ impl PinDir {
         }
     }
 
-    /// Makes the folder if need be, and clears it of a killed agent's maps.
+    /// Makes the folder if need be, and removes the pins that a killed agent left. Gives nothing if
+    /// another agent holds the lock.
     pub fn try_lock(path: &Path) -> Result<Option<Self>> {
         require_bpffs(path)?;
         let fix = || {
@@ -118,7 +110,7 @@ impl PinDir {
     }
 
     fn unpin_maps(&self) {
-        for name in PINNED.into_iter().chain([STATUS]) {
+        for name in pinned().chain([STATUS]) {
             let path = self.path.join(name);
             match fs::remove_file(&path) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
@@ -133,7 +125,7 @@ impl PinDir {
 impl Drop for PinDir {
     fn drop(&mut self) {
         self.unpin_maps();
-        // It stays if it holds links that are kept attached, or is a mount point.
+        // The folder stays if it holds links that are kept attached, or is a mount point.
         let _ = fs::remove_dir(&self.path);
     }
 }

@@ -6,10 +6,19 @@ use anyhow::{Result, bail, ensure};
 use aya::maps::{Array, IterableMap, MapData};
 use dnsxdp_ebpf::hash::{hash, padded_word};
 
-use super::Usage;
-use super::mapping::{MAPPABLE, Mapping};
+use super::mapping::{BPF_F_MMAPABLE, Mapping};
 
-/// The length, a hash that shows a read torn, the three counts of a [`Usage`], and the bytes.
+/// How full the maps of records are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Names with addresses.
+    pub records: usize,
+    pub capacity: usize,
+    /// Records of any kind that found no room.
+    pub left_out: usize,
+}
+
+/// In words: the message's length, its hash (to detect a torn read), a [`Usage`], and the message.
 type Value = [u64; 32 << 10];
 const USAGE: usize = 2;
 const HEADER: usize = USAGE + 3;
@@ -20,7 +29,7 @@ pub struct StatusMap {
 
 impl StatusMap {
     pub(super) fn create(pin: &Path) -> Result<Self> {
-        let map: Array<MapData, Value> = Array::create(1, MAPPABLE)?;
+        let map: Array<MapData, Value> = Array::create(1, BPF_F_MMAPABLE)?;
         map.map().pin(pin)?;
         Self::open(map.map())
     }
@@ -58,7 +67,7 @@ impl StatusMap {
         }
     }
 
-    /// Empty until the first is posted.
+    /// The last message, which is empty until the agent has posted one.
     pub fn read(&self) -> Result<Vec<u8>> {
         for _ in 0..100 {
             let (len, expected) = (self.words.get(0), self.words.get(1));

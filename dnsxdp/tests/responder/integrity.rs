@@ -1,4 +1,4 @@
-//! Collisions, torn records, full maps and a growing front table.
+//! Collisions, torn records, full maps and a growing fast table.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -73,7 +73,7 @@ fn names_with_one_hash_never_get_each_others_answer() -> Result<()> {
     };
     assert_eq!(key(&one)?, key(&other)?);
 
-    // In the front table, in `records`, and in `large_records`.
+    // In the fast table, in `records`, and in `large_records`.
     for count in [1, 2, 9] {
         let own = |network| {
             (0..count)
@@ -155,7 +155,7 @@ fn nothing_is_denied_while_a_service_is_left_out() -> Result<()> {
 }
 
 #[test]
-fn no_outdated_address_survives_the_front_tables_growth() -> Result<()> {
+fn no_outdated_address_survives_the_fast_tables_growth() -> Result<()> {
     const NAMES: u32 = 21_000;
     let mut kernel = start(&config(Level::PodA))?;
     let stem = |number| format!("pod-{number}.a.b.svc");

@@ -37,6 +37,7 @@ fn config(level: Level) -> Config {
         allow_from: networks.map(|network| network.parse().unwrap()).into(),
         dry_run: false,
         xdp: true,
+        log_passes: false,
         seed: 0x5eed_5eed_5eed_5eed,
     }
 }
@@ -63,7 +64,7 @@ fn admit(kernel: &mut Kernel, role: Role, mtu: u32) -> Result<()> {
         Some(Admission {
             role,
             mtu,
-            backed: false,
+            has_tc_fallback: false,
         }),
     )
 }

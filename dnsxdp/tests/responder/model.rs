@@ -20,7 +20,7 @@ pub struct Model {
     pub expected: BTreeMap<(String, RecordType), (Vec<String>, Vec<String>)>,
 }
 
-/// A name of `len` characters under the nginx Service. At 38 it is as short as can be.
+/// A name of `len` characters under the nginx Service. `len` is at least 38.
 pub fn name_of_length(len: usize) -> String {
     let mut name = "nginx.default.svc.cluster.local".to_owned();
     while name.len() < len {

@@ -49,7 +49,7 @@ fn damage() -> impl Strategy<Value = Vec<Damage>> {
     prop_oneof![Just(vec![]), vec(one, 1..3)]
 }
 
-/// A question that has an answer, in any dress, and whether the answer is sure to fit.
+/// A question that has an answer, in any envelope and case, and whether the answer is sure to fit.
 fn question(model: &Model) -> impl Strategy<Value = (Vec<u8>, bool)> + use<> {
     let known = model
         .expected

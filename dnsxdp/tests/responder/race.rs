@@ -16,10 +16,11 @@ use nix::unistd::{Pid, getpid};
 use crate::{Entry, config, frame, run, start};
 
 const NAMES: u8 = 4;
-/// By version. They take a name through the front table, `records` and `large_records`.
+/// The number of addresses in each version. These counts take a name through the fast table,
+/// `records` and `large_records`.
 const COUNTS: [u8; 8] = [1, 4, 4, 2, 28, 28, 28, 9];
 
-/// Keeps this thread on the `nth` CPU that the process may use, going round.
+/// Keeps this thread on the `nth` CPU that the process may use, wrapping if there are fewer.
 pub fn stay_on(nth: usize) -> Result<()> {
     let allowed = sched_getaffinity(getpid())?;
     let cpus = (0..CpuSet::count()).filter(|cpu| allowed.is_set(*cpu) == Ok(true));
@@ -41,8 +42,8 @@ fn version_of(name: u8, version: u8) -> Record {
     }
 }
 
-/// Replaces records as the agent would, but from ready values and so many times faster. It takes two
-/// writes during one read to tear it.
+/// Replaces records as the agent would, but from ready values and so many times faster. A record
+/// tears only if it is written twice during one read.
 struct Hammer {
     small: HashMap<MapData, u64, layout::Record>,
     large: HashMap<MapData, u64, LargeRecord>,

@@ -16,7 +16,7 @@ use dnsxdp_tests::{DNS_V4, DNS_V6};
 use crate::model::{Model, WEB};
 use crate::{ENTRIES, Entry, admit, ask, ask_counted, config, frame, outcome, query, run, start};
 
-/// Since the last call. Only the full path has a use for the scratch memory.
+/// Whether the full path has run since the last call. Nothing else writes the scratch memory.
 fn full_path_has_run(kernel: &mut Kernel) -> Result<bool> {
     const CLEAR: [u8; size_of::<Scratch>()] = [0; _];
     let map = kernel.programs.ebpf.map_mut("scratch").context("no map")?;
@@ -77,7 +77,7 @@ fn the_usual_queries_take_the_shortcut_at_every_length() -> Result<()> {
 }
 
 #[test]
-fn nearly_all_names_take_the_shortcut_after_the_front_table_has_grown() -> Result<()> {
+fn nearly_all_names_take_the_shortcut_after_the_fast_table_has_grown() -> Result<()> {
     const NAMES: u32 = 10_500;
     let mut kernel = start(&config(Level::PodA))?;
     let stem = |number| format!("pod-{number}.a.b.svc");
@@ -126,7 +126,7 @@ fn a_usual_query_with_any_one_bit_flipped_passes_or_is_rightly_answered() -> Res
             }
         }
     }
-    // Such as those with another id.
+    // Some flips leave a valid query, such as those in the id.
     assert!(answered > 1000, "{answered}");
     Ok(())
 }

@@ -236,7 +236,7 @@ fn each_address_comes_first_in_turn() -> Result<()> {
         (name_with(28, 16), A, 28),
         (name_with(28, 16), AAAA, 16),
     ] {
-        // Each CPU keeps its own turn.
+        // Each CPU keeps its own count for the rotation.
         crate::race::stay_on(0)?;
         let first = |_| {
             Ok(ask(&mut kernel, Entry::Xdp, &frame(&name, kind))?

@@ -5,6 +5,7 @@ mod faults;
 mod interfaces;
 mod neighbours;
 mod old_kernel;
+mod pass_log;
 mod policy;
 mod program;
 mod scene;

@@ -23,12 +23,13 @@ const MODULES: [&str; 4] = [
     "net/sched/cls_bpf.ko",
     "net/sched/cls_u32.ko",
 ];
-const GUEST_TESTS: [&str; 5] = [
+const GUEST_TESTS: [&str; 6] = [
     "old_kernel::every_hook_answers_at_every_level",
     "old_kernel::clsact_filters_are_restored_silenced_and_swept",
     "old_kernel::clsact_leaves_other_filters_and_their_qdisc_alone",
     "neighbours::a_tc_filter_still_judges_what_is_passed_and_stays_afterwards",
     "neighbours::a_foreign_ingress_qdisc_is_kept_and_reported",
+    "pass_log::each_reason_is_logged_at_a_bounded_rate",
 ];
 
 #[test]

@@ -1,10 +1,10 @@
 //! Where the fields of Ethernet, IPv4, UDP and DNS lie, and their checks.
 
-use super::check;
 use crate::checksum::Sum;
 use crate::raw::read;
-use crate::responder::packet::UDP;
+use crate::responder::locate::UDP;
 use crate::responder::question::{COPIED_FLAGS, ONE_QUESTION, QUERY_FLAGS};
+use crate::responder::step::check;
 
 pub const IP: usize = 14;
 pub const SOURCE: usize = 26;
@@ -23,11 +23,13 @@ pub type Headers = [u8; NAME];
 #[derive(Clone, Copy)]
 pub struct Sums {
     pub pseudo_header: Sum,
-    /// Without the checksum and the count of questions, and with only the flags that are copied.
+    /// The UDP datagram without the checksum and the count of questions, and with only the flags
+    /// that are copied.
     pub datagram: Sum,
 }
 
-/// `rest` is the sum of all that follows the headers in a frame of `len` bytes.
+/// Checks the headers and both checksums. `rest` is the sum of all that follows the headers in a
+/// frame of `len` bytes.
 #[inline(always)]
 pub fn verify(headers: &Headers, len: usize, rest: Sum) -> Option<Sums> {
     let byte = |at| read::<u8>(headers, at);
@@ -40,7 +42,7 @@ pub fn verify(headers: &Headers, len: usize, rest: Sum) -> Option<Sums> {
     check(u32::from(byte(SOURCE)).wrapping_sub(1) < 223)?;
     check(half(PORTS) != 0)?;
     let addresses = word(SOURCE) + word(DESTINATION);
-    check((addresses + word(IP) + word(IP + 4) + word(IP + 8)).is_whole())?;
+    check((addresses + word(IP) + word(IP + 4) + word(IP + 8)).verifies())?;
     let udp_len = half(UDP_LEN);
     check(usize::from(u16::from_be(udp_len)) + PORTS == len)?;
     let middle: u64 = read(headers, FLAGS);
@@ -48,11 +50,11 @@ pub fn verify(headers: &Headers, len: usize, rest: Sum) -> Option<Sums> {
 
     let udp_len = Sum::of(udp_len.into());
     let pseudo_header = addresses + udp_len + Sum::of_number(UDP.into());
-    let datagram = (rest + word(PORTS) + udp_len + Sum::of(half(ID).into())).settled();
+    let datagram = (rest + word(PORTS) + udp_len + Sum::of(half(ID).into())).compute_now();
     // The checks above have shown that the upper half of `middle` is zero.
     let field = half(UDP_CHECKSUM);
     let all = pseudo_header + datagram + word(FLAGS) + Sum::of(field.into());
-    check(all.is_whole() || field == pseudo_header.folded() || field == 0)?;
+    check(all.verifies() || field == pseudo_header.folded() || field == 0)?;
     Some(Sums {
         pseudo_header,
         datagram: datagram + Sum::of(middle & COPIED_FLAGS),

@@ -1,5 +1,5 @@
-//! What resolvers mostly send, answered in straight-line code at fixed offsets: A or AAAA for a
-//! short name in lower case, over untagged IPv4, without EDNS options.
+//! The shortcut answers the commonest queries in straight-line code at fixed offsets: A or AAAA for
+//! a short name in lower case, over untagged IPv4, without EDNS options.
 //!
 //! It makes every check of the full path, and at the least doubt leaves the packet to that path,
 //! untouched. So it decides only how fast an answer comes.
@@ -8,24 +8,35 @@ mod headers;
 mod name;
 mod reply;
 
+use super::admit;
+use super::dns::{TYPE_A, TYPE_AAAA};
+use super::environment::{Hook, Maps};
+use super::locate::Transport;
 use super::question::{OPT_HEADER, bare_opt};
 use super::sections::{self, NAME_ERROR, NO_ERROR, SOA_LEN};
-use super::{Hook, Maps, Served, TYPE_A, TYPE_AAAA, Transport, admit};
+use super::step::{check, likely};
 use crate::layout::{Head, Interface, Outcome, Settings, flag};
-use crate::raw::{fresh, read};
+use crate::raw::{read, read_once};
 use headers::{ADDITIONAL, DESTINATION, Headers, SOURCE};
-use reply::{Query, send};
+use reply::{CheckedQuery, send};
 
 pub const NO_EDNS: usize = 0;
 pub const BARE_EDNS: usize = OPT_HEADER;
 
-/// No reply from here is longer.
+/// The shortcut's replies all fit this MTU.
 const MIN_MTU: usize = 256;
+
+/// What became of a query, and where it came from.
+#[derive(Clone, Copy)]
+pub struct Served {
+    pub outcome: Outcome,
+    pub interface: Interface,
+}
 
 /// For a packet that [`locate`](super::locate) took for DNS, and that ends in `OPT` bytes of an OPT
 /// record: [`NO_EDNS`] or [`BARE_EDNS`]. If it gives nothing, go on to the full path.
 ///
-/// `then` gets a copy for each outcome, in which that is a constant.
+/// `then` is inlined once for each outcome, so the outcome is a constant in it.
 #[inline(always)]
 pub fn respond_quickly<const OPT: usize, R>(
     hook: &mut impl Hook,
@@ -37,55 +48,55 @@ pub fn respond_quickly<const OPT: usize, R>(
     check(hook.gather(transport))?;
     let settings = likely(maps.settings())?;
     let now = maps.now();
-    check(now < fresh(&settings.lease))?;
-    check(now >= fresh(&settings.sample_until))?;
-    check(fresh(&settings.flags) & (flag::DRY_RUN | flag::ODD_DOMAIN) == 0)?;
+    check(now < read_once(&settings.lease))?;
+    check(now >= read_once(&settings.sample_until))?;
+    check(read_once(&settings.flags) & (flag::DRY_RUN | flag::NO_SHORTCUT) == 0)?;
     let index = hook.interface();
     let mut frame = hook.frame();
     let headers: &Headers = frame.peek()?;
     check(read::<u16>(headers, ADDITIONAL) == u16::from(OPT != NO_EDNS).to_be())?;
     let interface = admitted(headers, index, maps, settings)?;
     if OPT == BARE_EDNS {
-        // This spares a query with options the lookup.
+        // Checked again later. Here it saves a query with options from a wasted lookup.
         let start = frame.size() - OPT;
         bare_opt(frame.at(start).peek()?)?;
     }
     let then = |outcome| then(Served { outcome, interface });
 
-    // Little outlives the lookup, as its calls leave only four registers alone. The other checks come
-    // after it, and run while it waits for memory.
+    // The lookup comes first, with few values live, as a BPF call preserves only r6 to r9. The other
+    // checks then run while the CPU waits for the slot's cache line.
     let (head, stem_sum) = name::find::<OPT>(hook, maps, settings)?;
     let mut frame = hook.frame();
     let len = frame.size();
     let (kind, sum) = name::read_ending::<OPT>(&mut frame, len, stem_sum, settings)?;
     let sums = headers::verify(frame.peek()?, len, sum)?;
-    let query = Query::<OPT> { len, sums };
+    let query = CheckedQuery::<OPT> { len, sums };
 
-    if head != Head::EMPTY && kind == asking(TYPE_A) {
-        let verdict = sections::verdict(NO_ERROR, 1, 0);
+    if head != Head::EMPTY && kind == type_and_class(TYPE_A) {
+        let reply_header = sections::reply_header(NO_ERROR, 1, 0);
         let record = sections::a_record(head.address(), settings);
-        return Some(if send::<16, _, _, _>(hook, query, verdict, record)? {
+        return Some(if send::<16, _, _, _>(hook, query, reply_header, record)? {
             then(Outcome::Records)
         } else {
             then(Outcome::Fault)
         });
     }
-    let flags = fresh(&settings.flags);
+    let flags = read_once(&settings.flags);
     check(flags & flag::ALL_TYPES != 0)?;
     let stem_len = name::stem_len(len - OPT, settings)?;
     let (code, outcome) = if head == Head::EMPTY {
-        check(kind == asking(TYPE_A) || kind == asking(TYPE_AAAA))?;
+        check(kind == type_and_class(TYPE_A) || kind == type_and_class(TYPE_AAAA))?;
         check(flags & (flag::DENY | flag::SPARE_SUFFIXES) == flag::DENY)?;
-        check(name::is_impossible(&mut frame, stem_len, maps, settings)?)?;
+        check(name::cannot_exist(&mut frame, stem_len, maps, settings)?)?;
         (NAME_ERROR, Outcome::NxDomain)
     } else {
-        check(kind == asking(TYPE_AAAA))?;
+        check(kind == type_and_class(TYPE_AAAA))?;
         check(!head.has_ipv6())?;
         (NO_ERROR, Outcome::NoData)
     };
-    let verdict = sections::verdict(code, 0, 1);
+    let reply_header = sections::reply_header(code, 0, 1);
     let record = sections::soa_record(stem_len, settings);
-    let written = send::<SOA_LEN, _, _, _>(hook, query, verdict, record)?;
+    let written = send::<SOA_LEN, _, _, _>(hook, query, reply_header, record)?;
     Some(then(if written { outcome } else { Outcome::Fault }))
 }
 
@@ -96,7 +107,7 @@ fn admitted(
     maps: &impl Maps,
     settings: &Settings,
 ) -> Option<Interface> {
-    let interface = Interface(fresh(&settings.interfaces[Interface::slot(index, 0)]));
+    let interface = Interface(read_once(&settings.interfaces[Interface::slot(index, 0)]));
     check(interface.index() == index)?;
     check(interface.mtu() >= MIN_MTU)?;
     let (source, destination) = (read(headers, SOURCE), read(headers, DESTINATION));
@@ -110,23 +121,8 @@ fn admitted(
     Some(interface)
 }
 
-#[inline(always)]
-fn check(condition: bool) -> Option<()> {
-    if !condition {
-        core::hint::cold_path();
-        return None;
-    }
-    Some(())
-}
-
-#[inline(always)]
-fn likely<T>(found: Option<T>) -> Option<T> {
-    check(found.is_some())?;
-    found
-}
-
 /// A type in class IN, as it lies in a packet.
 #[inline(always)]
-const fn asking(kind: u16) -> u32 {
+const fn type_and_class(kind: u16) -> u32 {
     ((kind as u32) << 16 | 1).to_be()
 }

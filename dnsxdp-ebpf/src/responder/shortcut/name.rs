@@ -1,16 +1,17 @@
-//! Reads the question, and looks its stem up in the front table.
+//! Reads the question, and looks its stem up in the fast table.
 
 use super::headers::{Headers, NAME};
-use super::{check, likely};
 use crate::checksum::Sum;
 use crate::hash::{END, hash};
-use crate::layout::{Head, STEM_WORDS, Settings};
-use crate::raw::{Frame, Pair, fresh, opaque, read, settled};
-use crate::responder::deny::{self, NO_LABELS};
+use crate::layout::{Head, STEM_WORDS, Settings, find_in_chunk};
+use crate::raw::{Frame, Pair, compute_now, opaque, read, read_once};
+use crate::responder::environment::{Hook, Maps};
 use crate::responder::question::{OPT_HEADER, bare_opt};
-use crate::responder::{Hook, Maps, lookup};
+use crate::responder::stem::{NO_LABELS, Stem};
+use crate::responder::step::{check, likely};
+use crate::responder::{deny, lookup};
 
-/// Two words that end with the domain, then the type and class.
+/// The bytes that end a question: two words that end with the domain, then the type and class.
 const ENDING: usize = 20;
 pub const MAX_QUERY_FRAME: usize = NAME + STEM_WORDS * 8 + ENDING + OPT_HEADER;
 const MAX_LABELS: usize = 12;
@@ -35,18 +36,18 @@ pub fn read_ending<const OPT: usize>(
         sum += Sum::of(bare_opt(opt)?);
         stem += Sum::of_number(1);
     }
-    Some((kind, (stem + sum.moved(len - OPT)).settled()))
+    Some((kind, (stem + sum.shifted(len - OPT)).compute_now()))
 }
 
 #[inline(always)]
 pub fn stem_len(question_end: usize, settings: &Settings) -> Option<usize> {
-    let len = question_end.wrapping_sub(NAME + 4 + fresh(&settings.domain.len) as usize);
+    let len = question_end.wrapping_sub(NAME + 4 + read_once(&settings.domain.len) as usize);
     let len = opaque(len);
     check(len.wrapping_sub(1) < STEM_WORDS * 8 - 1)?;
     Some(len)
 }
 
-/// The stem's entry in the front table, or an empty one, and the sum of the stem and its end mark.
+/// The stem's entry in the fast table, or an empty one, and the sum of the stem and its end mark.
 #[inline(always)]
 pub fn find<const OPT: usize>(
     hook: &mut impl Hook,
@@ -54,7 +55,7 @@ pub fn find<const OPT: usize>(
     settings: &Settings,
 ) -> Option<(Head, Sum)> {
     let len = stem_len(hook.frame().size() - OPT, settings)?;
-    // A copy for each length has no loop.
+    // Each count of words gets its own unrolled copy.
     match len {
         24..32 => find_with::<4>(hook, len, maps, settings),
         32..40 => find_with::<5>(hook, len, maps, settings),
@@ -66,7 +67,8 @@ pub fn find<const OPT: usize>(
     }
 }
 
-/// Each pass reads the stem again, which is cheaper than keeping it in BPF's few registers.
+/// Hashing, comparing and summing each read the stem from the packet, which is cheaper than keeping
+/// it in BPF's few registers.
 #[inline(always)]
 fn find_with<const WORDS: usize>(
     hook: &mut impl Hook,
@@ -77,19 +79,19 @@ fn find_with<const WORDS: usize>(
     let whole = WORDS - 1;
     let stem = words::<WORDS>(hook.frame())?;
     // The last word runs on into the domain.
-    let end = settled(1 << (len % 8 * 8));
-    let last = settled(read::<u64>(stem, whole * 8) & (end - 1) | (end * END));
-    // Not folded: a name with capitals is not found, and the full path answers it.
+    let end = compute_now(1 << (len % 8 * 8));
+    let last = compute_now(read::<u64>(stem, whole * 8) & (end - 1) | (end * END));
+    // The words are not case-folded: a name with capitals is not found, and the full path answers it.
     let word = |stem, at| if at < whole { read(stem, at * 8) } else { last };
-    let hash = settled(hash(settings.seed, (0..WORDS).map(|at| word(stem, at))));
+    let hash = compute_now(hash(settings.seed, (0..WORDS).map(|at| word(stem, at))));
     let chunk = likely(lookup::chunk(hash, maps, settings))?;
 
     let stem = words::<WORDS>(hook.frame())?;
     let word = |at| if at < whole { read(stem, at * 8) } else { last };
-    let head = lookup::in_chunk::<WORDS>(chunk, hash, word);
+    let head = find_in_chunk::<WORDS>(chunk, hash, word);
     let halves = (0..whole * 2).map(|at| Sum::of(read::<u32>(stem, at * 4).into()));
     let sum = halves.fold(Sum::of(last), |sum, half| sum + half);
-    Some((head.unwrap_or(Head::EMPTY), sum.settled()))
+    Some((head.unwrap_or(Head::EMPTY), sum.compute_now()))
 }
 
 #[inline(always)]
@@ -99,7 +101,7 @@ fn words<const WORDS: usize>(mut frame: Frame<'_>) -> Option<&[u8]> {
 }
 
 #[inline(always)]
-pub fn is_impossible(
+pub fn cannot_exist(
     frame: &mut Frame,
     stem_len: usize,
     maps: &impl Maps,
@@ -111,7 +113,7 @@ pub fn is_impossible(
         // A length of 64 or more leads past the stem's end.
         let [len, _] = *label.peek()?;
         check(len != 0)?;
-        starts = settled(starts << 8 | at as u64);
+        starts = compute_now(starts << 8 | at as u64);
         at = opaque(at + usize::from(len) + 1);
         if at >= stem_len {
             break;
@@ -119,10 +121,10 @@ pub fn is_impossible(
         label.skip_label(len);
     }
     check(at == stem_len)?;
-    let stem = deny::Stem {
+    let stem = Stem {
         start: NAME,
         len: stem_len,
         label_starts: starts,
     };
-    deny::is_impossible::<STEM_WORDS>(frame, stem, false, maps, settings)
+    deny::cannot_exist::<STEM_WORDS>(frame, stem, false, maps, settings)
 }

@@ -62,7 +62,7 @@ impl Hook for Packet {
     }
 }
 
-// The first byte chooses the room, and whether the rest is a frame or is to be put into a sound one.
+// The first byte chooses the room, and whether the rest is a frame or is to be put into a valid one.
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((mode, rest)) = data.split_first().filter(|(_, rest)| rest.len() < 2000) else {
         return;

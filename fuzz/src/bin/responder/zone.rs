@@ -18,7 +18,7 @@ const SERVICE: &str = "db.ns.svc";
 
 pub struct Zone {
     pub settings: Box<Settings>,
-    front: Box<Chunk>,
+    fast_table: Box<Chunk>,
     records: BTreeMap<u64, (Record, LargeRecord)>,
     pointers: BTreeMap<u64, Pointer>,
     answers: BTreeMap<u64, Answer>,
@@ -55,7 +55,7 @@ impl Zone {
 
         let mut zone = Self {
             settings,
-            front: bytemuck::zeroed_box(),
+            fast_table: bytemuck::zeroed_box(),
             records: BTreeMap::new(),
             pointers: BTreeMap::new(),
             answers: BTreeMap::new(),
@@ -101,7 +101,7 @@ impl Zone {
             ),
         );
         if ipv4 == 1 && stem.len() + 1 < STEM_WORDS * 8 {
-            let (slot, wire) = (&mut self.front[layout::slot_of(key, 0)], wire(&stem));
+            let (slot, wire) = (&mut self.fast_table[layout::slot_of(key, 0)], wire(&stem));
             let mut words = stem_words(&wire);
             slot.stem = std::array::from_fn(|_| words.next().unwrap_or(0));
             slot.head = Head::new(key, v4[0], ipv6 > 0).0;
@@ -209,7 +209,7 @@ impl Maps for Zone {
     }
 
     fn chunk(&self, _: &u32) -> Option<&Chunk> {
-        Some(&self.front)
+        Some(&self.fast_table)
     }
 
     fn record(&self, key: &u64) -> Option<&Record> {

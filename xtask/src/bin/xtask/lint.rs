@@ -47,7 +47,8 @@ fn kernel_programs() -> Result<()> {
     clippy.env("RUSTC_BOOTSTRAP", "1");
     let flags = format!("--cfg=bpf_target_arch=\"{ARCH}\"");
     clippy.env("CARGO_ENCODED_RUSTFLAGS", flags);
-    clippy.args(["clippy", "--package=dnsxdp-ebpf", "--features=programs"]);
+    clippy.args(["clippy", "--features=programs"]);
+    clippy.args(["--package=dnsxdp-ebpf", "--package=dnsxdp-yardsticks"]);
     clippy.args(["--bins", "--profile=ebpf", "--target=bpfel-unknown-none"]);
     // Where the build scripts have built the same macros.
     clippy.arg("--target-dir=target/bpf");

@@ -1,4 +1,4 @@
-//! The switches of the responder: the lease, and whom it answers at which addresses.
+//! Writes the lease, the DNS addresses that are served, and the networks that may ask.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
@@ -12,8 +12,8 @@ use bytemuck::Zeroable;
 use dnsxdp_ebpf::layout::{Address, MAX_NETWORKS, Network, Networks, Role};
 use ipnet::IpNet;
 
-use super::clock::{Tick, jiffies};
-use super::mapping::{Mapping, setting};
+use crate::kernel::clock::{Tick, jiffies};
+use crate::kernel::mapping::{Mapping, setting};
 
 /// The interfaces on which a DNS address is served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,19 +31,19 @@ impl Roles {
     }
 }
 
-/// Dropping it ends the lease, which silences a program that stays attached.
+/// Dropping a `Control` ends the lease, so a program that stays attached passes every query.
 pub struct Control {
     settings: Arc<Mapping>,
     clock: ProgramFd,
     tick: Tick,
     dns_map: HashMap<MapData, Address, u64>,
     dns_addresses: BTreeMap<IpAddr, Roles>,
-    /// The addresses that have the shortcuts in the settings, for IPv4 and IPv6.
+    /// The addresses in `Settings::first_ipv4` and `Settings::first_ipv6`.
     first: [Option<IpAddr>; 2],
 }
 
 impl Control {
-    pub(super) fn new(
+    pub(in crate::kernel) fn new(
         settings: Arc<Mapping>,
         clock: ProgramFd,
         dns_map: HashMap<MapData, Address, u64>,
@@ -67,7 +67,7 @@ impl Control {
 
     /// Lets the records be served until `end`, or not at all.
     pub fn set_lease(&self, end: Option<Instant>) -> Result<()> {
-        // In this order, a pause between the two readings can only shorten the lease.
+        // The jiffies are read before `Instant::now`, so a pause between can only shorten the lease.
         let now = self.read_clock()?;
         let left = end.and_then(|end| end.checked_duration_since(Instant::now()));
         let lease = left.map_or(0, |left| now.saturating_add(self.tick.count(left)));
@@ -88,11 +88,11 @@ impl Control {
         self.dns_addresses.keys().copied()
     }
 
-    /// An address that doesn't fit is reported, and its queries pass.
+    /// Serves exactly `wanted`. An address that doesn't fit the map is logged, and its queries pass.
     pub fn set_dns_addresses(&mut self, wanted: &BTreeMap<IpAddr, Roles>) -> Result<()> {
         let old = std::mem::take(&mut self.dns_addresses);
         for address in old.keys().filter(|address| !wanted.contains_key(address)) {
-            self.set_shortcut(*address, None);
+            self.set_first_address(*address, None);
             let removed = self.dns_map.remove(&words(*address));
             removed.with_context(|| format!("removing the DNS address {address}"))?;
         }
@@ -102,15 +102,17 @@ impl Control {
                     tracing::warn!(%address, %error, "no room for a DNS address; its queries pass");
                     continue;
                 }
-                self.set_shortcut(address, Some(roles));
+                self.set_first_address(address, Some(roles));
             }
             self.dns_addresses.insert(address, roles);
         }
         Ok(())
     }
 
-    /// A shortcut never moves to another address, as two words can't change at once.
-    fn set_shortcut(&mut self, address: IpAddr, roles: Option<Roles>) {
+    /// Updates the copy in `settings` that saves the responder a map lookup. The first address of
+    /// each family keeps that place for good, as an address's two words can't be changed
+    /// atomically.
+    fn set_first_address(&mut self, address: IpAddr, roles: Option<Roles>) {
         let (first, place, roles_place) = match address {
             IpAddr::V4(_) => (0, setting!(first_ipv4.address), setting!(first_ipv4.roles)),
             IpAddr::V6(_) => (1, setting!(first_ipv6.address), setting!(first_ipv6.roles)),

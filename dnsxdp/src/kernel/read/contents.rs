@@ -1,17 +1,16 @@
 //! Reads records back out of the maps.
 
-use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use anyhow::{Context, Result, bail};
-use aya::Pod;
-use aya::maps::{HashMap, MapData, MapError};
+use anyhow::{Context, Result};
 use dnsxdp_ebpf::layout::{self, Addresses, Answer, LargeRecord, Pointer, Prebuilt, answer_key};
 use dnsxdp_ebpf::responder::{TYPE_PTR, TYPE_SRV};
 use hickory_proto::op::Message;
 use hickory_proto::rr::RecordType;
 
-use super::{Inspector, encode};
+use super::inspector::Inspector;
+use crate::kernel::encode;
+use crate::kernel::tables::{Table, Value};
 use crate::zone::{MAX_V4, MAX_V6};
 
 /// The records of one name and type, and the element that holds them.
@@ -21,7 +20,8 @@ pub struct RecordSet {
     pub name: String,
     pub kind: RecordType,
     pub ttl: u32,
-    /// As in a zone file. Empty if the name has addresses of the other family only.
+    /// Each record's data as in a zone file. Empty if the name has addresses of the other family
+    /// only.
     pub data: Vec<String>,
     /// There are more addresses than any reply takes, so the query passes.
     pub overflows: bool,
@@ -41,14 +41,14 @@ impl<'a> Contents<'a> {
     pub fn open(inspector: &'a Inspector) -> Result<Self> {
         Ok(Self {
             inspector,
-            small: Table::open(inspector, "records")?,
-            large: Table::open(inspector, "large_records")?,
-            pointers: Table::open(inspector, "pointers")?,
-            answers: Table::open(inspector, "answers")?,
+            small: open(inspector)?,
+            large: open(inspector)?,
+            pointers: open(inspector)?,
+            answers: open(inspector)?,
         })
     }
 
-    /// Ordered so that the names under one Service stand together.
+    /// Every record set, ordered so that the names under one Service stand together.
     pub fn all(&self) -> Result<Vec<RecordSet>> {
         let mut sets = Vec::new();
         for key in self.small.keys()? {
@@ -64,7 +64,7 @@ impl<'a> Contents<'a> {
         Ok(sets)
     }
 
-    /// The sets of a whole name in lower case.
+    /// The record sets of `name`, which is fully qualified and in lower case.
     pub fn of(&self, name: &str, domain: &str) -> Result<Vec<RecordSet>> {
         let stem = |suffix| name.strip_suffix(suffix)?.strip_suffix('.');
         let Some(stem) = stem(domain).or(stem("arpa")) else {
@@ -81,74 +81,39 @@ impl<'a> Contents<'a> {
         Ok(sets)
     }
 
-    /// The size of the set of names under which nothing is denied. It holds only their hashes.
+    /// The number of entries in `services`. That map holds only hashes, so it has no names to list.
     pub fn services(&self) -> Result<usize> {
-        Ok(Table::<u8>::open(self.inspector, "services")?.keys()?.len())
+        Ok(open::<u8>(self.inspector)?.keys()?.len())
     }
 
     fn addresses(&self, key: u64) -> Result<Vec<RecordSet>> {
         let ttl = self.inspector.ttl();
         Ok(match self.small.get(key)? {
-            Some(record) if record.shape.large == 0 => families(&record, ttl, self.small.name, key),
+            Some(record) if record.shape.large == 0 => families(&record, ttl, key),
             Some(_) => self
                 .large
                 .get(key)?
-                .map(|record| families(&record, ttl, self.large.name, key))
+                .map(|record| families(&record, ttl, key))
                 .unwrap_or_default(),
             None => Vec::new(),
         })
     }
 }
 
-struct Table<V> {
-    name: &'static str,
-    map: HashMap<MapData, u64, V>,
-}
-
-impl<V: Pod + PartialEq> Table<V> {
-    fn open(inspector: &Inspector, name: &'static str) -> Result<Self> {
-        Ok(Self {
-            name,
-            map: inspector.table(name)?,
-        })
-    }
-
-    /// A set, since the kernel starts over when the key that the walk stands on is deleted.
-    fn keys(&self) -> Result<BTreeSet<u64>> {
-        self.map
-            .keys()
-            .collect::<Result<_, _>>()
-            .with_context(|| format!("listing `{}`", self.name))
-    }
-
-    /// An element can be reused while it is being copied, so this reads until two copies agree.
-    fn get(&self, key: u64) -> Result<Option<V>> {
-        let read = || match self.map.get(&key, 0) {
-            Err(MapError::KeyNotFound) => Ok(None),
-            value => value
-                .map(Some)
-                .with_context(|| format!("reading `{}`", self.name)),
-        };
-        for _ in 0..100 {
-            let value = read()?;
-            if value == read()? {
-                return Ok(value);
-            }
-        }
-        bail!("an element of `{}` changes too fast to be read", self.name)
-    }
+fn open<V: Value>(inspector: &Inspector) -> Result<Table<V>> {
+    inspector.table(V::TABLE).map(Table)
 }
 
 impl<const NAME: usize, const BODY: usize> Table<Prebuilt<NAME, BODY>>
 where
-    Prebuilt<NAME, BODY>: Pod,
+    Prebuilt<NAME, BODY>: Value,
 {
-    /// The body points into its question, so it is decoded as part of a whole message.
+    /// A body's compression pointers lead into the question, so it is decoded within a whole message.
     fn prebuilt(&self, key: u64) -> Result<Option<RecordSet>> {
         let Some(record) = self.get(key)? else {
             return Ok(None);
         };
-        let name = text(&record.name);
+        let (name, map) = (text(&record.name), Prebuilt::<NAME, BODY>::TABLE);
         let header = [0, 0, 0x80, 0, 0, 1, 0, record.shape.answers, 0, 0, 0, 0];
         let bytes = [
             &header[..],
@@ -157,8 +122,8 @@ where
             &record.body,
         ]
         .concat();
-        let message = Message::from_vec(&bytes)
-            .with_context(|| format!("decoding {name:?} in `{}`", self.name))?;
+        let message =
+            Message::from_vec(&bytes).with_context(|| format!("decoding {name:?} in `{map}`"))?;
         Ok(message.answers.first().map(|first| RecordSet {
             name,
             kind: first.record_type(),
@@ -169,7 +134,7 @@ where
                 .map(|answer| answer.data.to_string())
                 .collect(),
             overflows: false,
-            map: self.name,
+            map,
             key,
         }))
     }
@@ -178,16 +143,18 @@ where
 fn families<const NAME: usize, const V4: usize, const V6: usize>(
     record: &Addresses<NAME, V4, V6>,
     ttl: u32,
-    map: &'static str,
     key: u64,
-) -> Vec<RecordSet> {
+) -> Vec<RecordSet>
+where
+    Addresses<NAME, V4, V6>: Value,
+{
     let set = |kind, data| RecordSet {
         name: text(&record.name),
         kind,
         ttl,
         data,
         overflows: false,
-        map,
+        map: Addresses::<NAME, V4, V6>::TABLE,
         key,
     };
     let v4 = record.ipv4.iter().take(record.shape.ipv4_count.into());

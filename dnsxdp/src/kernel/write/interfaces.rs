@@ -5,17 +5,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use dnsxdp_ebpf::layout::{INTERFACE_PROBES, Interface, Role};
 
-use super::mapping::{Mapping, setting};
+use crate::kernel::mapping::{Mapping, setting};
 
+/// What the responder needs to know of an interface to answer on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Admission {
     pub role: Role,
     pub mtu: u32,
-    /// It has both hooks, and each query must still be counted once.
-    pub backed: bool,
+    /// A tc hook stands behind the XDP hook, so the two must share the counting of queries.
+    pub has_tc_fallback: bool,
 }
 
-pub struct Interfaces(pub(super) Arc<Mapping>);
+pub struct Interfaces(pub(in crate::kernel) Arc<Mapping>);
 
 impl Interfaces {
     /// Without an admission, a hook on the interface passes everything.
@@ -28,11 +29,19 @@ impl Interfaces {
         match (holding(index), admission) {
             (None, None) => {}
             (Some(word), None) => self.0.set(word, Interface::NONE.0),
-            (word, Some(Admission { role, mtu, backed })) => {
+            (
+                word,
+                Some(Admission {
+                    role,
+                    mtu,
+                    has_tc_fallback,
+                }),
+            ) => {
                 let word = word.or_else(|| holding(Interface::NONE.index()));
                 let word = word.context("the table of interfaces is full")?;
                 let mtu = mtu.try_into().unwrap_or(u16::MAX);
-                self.0.set(word, Interface::new(index, role, mtu, backed).0);
+                self.0
+                    .set(word, Interface::new(index, role, mtu, has_tc_fallback).0);
             }
         }
         Ok(())

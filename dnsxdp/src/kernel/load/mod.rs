@@ -1,24 +1,29 @@
 //! Loads the programs, and hands each map to its one writer.
 
+mod preflight;
+
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::{Context, Result, anyhow};
-use aya::maps::{Map, MapData, MapError, ProgramArray};
+use anyhow::{Context, Result};
+use aya::maps::{Array, IterableMap, MapData, ProgramArray};
 use aya::programs::{Program, ProgramError, SchedClassifier, Xdp};
-use aya::{Ebpf, EbpfLoader, Pod};
+use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use dnsxdp_ebpf::layout::{Settings, Suffix, flag};
 use ipnet::IpNet;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::front::Front;
+use super::encode;
 use super::mapping::{Mapping, setting};
-use super::services::Services;
-use super::table::Table;
-use super::{Control, Interfaces, Pins, QueryCounters, Records, encode};
-use crate::zone::{Domain, Level};
+use super::pins::Pins;
+use super::read::QueryCounters;
+use super::tables::{TABLES, take_map};
+use super::write::{Control, Interfaces, Records};
+use crate::zone::Level;
+
+pub use preflight::preflight;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/dnsxdp-programs"));
 
@@ -30,12 +35,14 @@ pub struct Config {
     pub dry_run: bool,
     /// Whether to load the XDP program. Verifying it is half the cost of a start.
     pub xdp: bool,
+    /// Whether the responder logs why it passes each query.
+    pub log_passes: bool,
     /// The key of the names' hash. Random, so that nobody can choose names that collide.
     pub seed: u64,
 }
 
 impl Config {
-    /// The most entries of each map. Each entry of room costs 16 bytes even while it is unused.
+    /// A table's `max_entries`. The kernel allocates a bucket of 16 bytes for each, used or not.
     fn capacity(&self, map: &str) -> u32 {
         let share = (self.max_records / 8).max(self.max_records.min(4096));
         match map {
@@ -49,7 +56,8 @@ impl Config {
     }
 }
 
-/// The loaded programs. The tc hook answers only for as long as this lives.
+/// The loaded programs. The tc hook answers only while this lives, as the kernel empties the
+/// tail-call table when its last descriptor closes.
 pub struct Programs {
     pub ebpf: Ebpf,
     _tc_responder: ProgramArray<MapData>,
@@ -75,7 +83,7 @@ pub struct Kernel {
     pub control: Control,
     pub records: Records,
     pub counters: QueryCounters,
-    /// Carries the programs' rare complaints to the `log` crate when flushed.
+    /// Hands the programs' messages to the `log` crate when flushed.
     pub log: EbpfLogger<&'static dyn log::Log>,
     pub pins: Pins,
 }
@@ -84,11 +92,15 @@ pub struct Kernel {
 pub struct Loader(EbpfLoader<'static>);
 
 impl Loader {
-    /// aya parses the kernel's BTF unasked, which would double a small agent's peak memory. It does
-    /// without if the file won't open, so for that moment this process may open none.
+    /// A loader that has not read the kernel's BTF. Call it while the process has one thread.
+    ///
+    /// Each of aya's ways to an `EbpfLoader` parses `/sys/kernel/btf/vmlinux`, and `btf(None)` only
+    /// drops the result. The programs don't need it, and it would double a small agent's peak memory.
+    /// aya goes on without it if the file won't open, so `RLIMIT_NOFILE` is 0 for that one call. The
+    /// limit is the whole process's, so another thread's `open` would fail meanwhile.
     pub fn before_any_thread() -> Result<Self> {
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        // The kernel refuses even this if `fs.nr_open` has been lowered below the hard limit.
+        // `setrlimit` fails if `fs.nr_open` has been lowered below the hard limit.
         let lowered = setrlimit(Resource::RLIMIT_NOFILE, 0, hard).is_ok();
         let loader = Self::default();
         if lowered {
@@ -99,16 +111,12 @@ impl Loader {
     }
 
     pub fn load(self, config: &Config) -> Result<Kernel> {
-        let Self(mut loader) = self;
-        // The programs read no structure of the kernel's.
+        let mut loader: EbpfLoader = self.0;
+        // The programs read no kernel structure, so they need no CO-RE relocation.
         loader.btf(None);
-        for map in [
-            "records",
-            "large_records",
-            "pointers",
-            "answers",
-            "services",
-        ] {
+        let log_passes = u8::from(config.log_passes);
+        loader.override_global("LOG_PASSES", &log_passes, true);
+        for map in TABLES {
             loader.map_max_entries(map, config.capacity(map));
         }
         let mut ebpf = loader.load(OBJECT).context(
@@ -122,22 +130,20 @@ impl Loader {
         tc_responder.set(0, responder.fd()?, 0)?;
         let pins = Pins::of(&ebpf)?;
 
-        let Map::Array(settings) = take(&mut ebpf, "settings")? else {
-            return Err(anyhow!("`settings` is no array"));
-        };
-        let settings = Arc::new(Mapping::new::<Settings>(&settings)?);
+        let settings: Array<_, Settings> = take_map(&mut ebpf, "settings")?;
+        let settings = Arc::new(Mapping::new::<Settings>(settings.map())?);
         settings.set(setting!(seed), config.seed);
         settings.set_flag(flag::ALL_TYPES, config.level >= Level::Headless);
         settings.set_flag(flag::DRY_RUN, config.dry_run);
         let arpa = Suffix::new(&encode::name("arpa")).context("`arpa` fits")?;
         settings.write(setting!(arpa), &arpa);
 
-        let dns_map = typed(&mut ebpf, "dns_addresses")?;
+        let dns_map = take_map(&mut ebpf, "dns_addresses")?;
         Ok(Kernel {
             interfaces: Interfaces(settings.clone()),
             control: Control::new(settings.clone(), clock, dns_map, &config.allow_from)?,
-            records: records(&mut ebpf, config, settings)?,
-            counters: QueryCounters(typed(&mut ebpf, "counters")?),
+            records: Records::new(&mut ebpf, settings, config.seed)?,
+            counters: QueryCounters(take_map(&mut ebpf, "counters")?),
             log: EbpfLogger::init(&mut ebpf)?,
             pins,
             programs: Programs {
@@ -148,7 +154,8 @@ impl Loader {
     }
 }
 
-/// Side by side, as the verifier takes some tenths of a second over each responder.
+/// Loads the programs in parallel, as the verifier takes some tenths of a second over each responder.
+/// Returns the tc hook's tail-call table.
 fn load_programs(ebpf: &mut Ebpf, xdp: bool) -> Result<ProgramArray<MapData>> {
     let load = |name: &str, program: &mut Program| {
         let loaded = match program {
@@ -167,34 +174,7 @@ fn load_programs(ebpf: &mut Ebpf, xdp: bool) -> Result<ProgramArray<MapData>> {
             .into_iter()
             .try_for_each(|thread| thread.join().unwrap_or_else(|why| resume_unwind(why)))
     })?;
-    typed(ebpf, "tc_responder")
-}
-
-fn records(ebpf: &mut Ebpf, config: &Config, settings: Arc<Mapping>) -> Result<Records> {
-    fn table<V: Pod + PartialEq>(ebpf: &mut Ebpf, config: &Config, name: &str) -> Result<Table<V>> {
-        Ok(Table::new(typed(ebpf, name)?, config.capacity(name)))
-    }
-    Ok(Records {
-        seed: config.seed,
-        domain: Domain::cluster_local(),
-        ttl: 0,
-        front: Front::new(settings.clone(), config.seed, typed(ebpf, "front")?)?,
-        small: table(ebpf, config, "records")?,
-        large: table(ebpf, config, "large_records")?,
-        pointers: table(ebpf, config, "pointers")?,
-        answers: table(ebpf, config, "answers")?,
-        services: Services::new(settings.clone(), table(ebpf, config, "services")?),
-        settings,
-    })
-}
-
-fn take(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
-    ebpf.take_map(name)
-        .with_context(|| format!("the object has no map `{name}`"))
-}
-
-fn typed<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
-    T::try_from(take(ebpf, name)?).with_context(|| format!("the map `{name}`"))
+    take_map(ebpf, "tc_responder")
 }
 
 fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T>

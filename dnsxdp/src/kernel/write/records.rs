@@ -4,56 +4,85 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use aya::Ebpf;
 use dnsxdp_ebpf::layout::{self, Answer, Head, LargeRecord, Name, Pointer, Slot, Suffix};
 use dnsxdp_ebpf::responder::{TYPE_PTR, TYPE_SRV};
 
-use super::encode::{self, Body};
-use super::front::{Front, slot_stem};
-use super::mapping::{Mapping, setting};
+use super::fast_table::{BpfMemory, FastTable, slot_stem};
 use super::services::Services;
-use super::table::Table;
+use super::table::{Occupancy, TableWriter};
+use crate::kernel::encode::{self, Body};
+use crate::kernel::mapping::{Mapping, setting};
+use crate::kernel::status_map::Usage;
+use crate::kernel::tables::take_map;
 use crate::zone::{Domain, Record, RecordKey, Zone, reverse_name};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    /// Names with addresses.
-    pub records: usize,
-    pub capacity: usize,
-    /// Records of any kind that found no room.
-    pub left_out: usize,
-}
-
-/// An error from any method means that an outdated record may be left, so the agent must end.
+/// The writer of the five tables and the fast table. An error from any method means that an outdated
+/// record may be left in the kernel, so the agent must exit.
 pub struct Records {
-    pub(super) settings: Arc<Mapping>,
-    pub(super) seed: u64,
-    pub(super) domain: Domain,
-    pub(super) ttl: u32,
-    pub(super) front: Front,
-    pub(super) small: Table<layout::Record>,
-    pub(super) large: Table<LargeRecord>,
-    pub(super) pointers: Table<Pointer>,
-    pub(super) answers: Table<Answer>,
-    pub(super) services: Services,
+    settings: Arc<Mapping>,
+    seed: u64,
+    domain: Domain,
+    ttl: u32,
+    fast: FastTable<BpfMemory>,
+    small: TableWriter<layout::Record>,
+    large: TableWriter<LargeRecord>,
+    pointers: TableWriter<Pointer>,
+    answers: TableWriter<Answer>,
+    services: Services,
 }
 
 impl Records {
-    /// Records hold both, so [`resync`](Self::resync) afterwards. The domain may change only while
-    /// there is no lease.
+    pub(in crate::kernel) fn new(
+        ebpf: &mut Ebpf,
+        settings: Arc<Mapping>,
+        seed: u64,
+    ) -> Result<Self> {
+        let memory = BpfMemory {
+            settings: settings.clone(),
+            chunks: take_map(ebpf, "fast_table")?,
+        };
+        Ok(Self {
+            seed,
+            domain: Domain::cluster_local(),
+            ttl: 0,
+            fast: FastTable::new(memory, seed)?,
+            small: TableWriter::take(ebpf)?,
+            large: TableWriter::take(ebpf)?,
+            pointers: TableWriter::take(ebpf)?,
+            answers: TableWriter::take(ebpf)?,
+            services: Services::new(settings.clone(), TableWriter::take(ebpf)?),
+            settings,
+        })
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &Occupancy> {
+        [
+            &self.small.occupancy,
+            &self.large.occupancy,
+            &self.pointers.occupancy,
+            &self.answers.occupancy,
+            &self.services.table.occupancy,
+        ]
+        .into_iter()
+    }
+
+    /// Sets the domain and the TTL. Stored records contain both, so [`resync`](Self::resync)
+    /// afterwards. The domain may change only while there is no lease.
     pub fn configure(&mut self, domain: &Domain, ttl: u32) -> Result<()> {
         let suffix = Suffix::new(&encode::name(domain.as_str()));
         let suffix = suffix.context("the cluster's domain is longer than 126 characters")?;
         self.settings
-            .set_flag(layout::flag::ODD_DOMAIN, suffix.is_odd());
+            .set_flag(layout::flag::NO_SHORTCUT, suffix.defeats_shortcut());
         self.settings.write(setting!(domain), &suffix);
-        // A lower TTL is never wrong.
+        // The responder reads 16 bits of the TTL, and a lower TTL is never wrong.
         let ttl = ttl.min(u16::MAX.into());
         self.settings.set(setting!(ttl), ttl.into());
         (self.domain, self.ttl) = (domain.clone(), ttl);
         Ok(())
     }
 
-    /// The kernel then denies names, but only while the set of Services is complete.
+    /// Lets the responder answer NXDOMAIN, which it does only while no Service is left out.
     pub fn allow_denials(&mut self, allowed: bool) {
         self.services.allow_denials(allowed);
     }
@@ -64,17 +93,13 @@ impl Records {
 
     pub fn usage(&self) -> Usage {
         Usage {
-            records: self.small.len(),
-            capacity: self.small.capacity(),
-            left_out: self.small.left_out().len()
-                + self.large.left_out().len()
-                + self.pointers.left_out().len()
-                + self.answers.left_out().len()
-                + self.services.table.left_out().len(),
+            records: self.small.occupancy.len,
+            capacity: self.small.occupancy.capacity,
+            left_out: self.tables().map(|table| table.left_out.len()).sum(),
         }
     }
 
-    /// The hash that an owner is filed under.
+    /// The map key of `owner`: the hash of its stem.
     pub fn key(&self, owner: &RecordKey) -> u64 {
         let hash = |stem: &str| layout::key(self.seed, &encode::labels(stem));
         match owner {
@@ -92,8 +117,9 @@ impl Records {
 
     /// Makes the maps hold the zone and nothing else. A name that stays is served throughout.
     pub fn resync(&mut self, zone: &Zone) -> Result<()> {
-        let was_empty = self.small.len() + self.services.table.len() == 0
-            && self.pointers.len() + self.answers.len() + self.usage().left_out == 0;
+        let was_empty = self
+            .tables()
+            .all(|it| it.len == 0 && it.left_out.is_empty());
         let mut kept: [Vec<u64>; 4] = Default::default();
         let [services, addresses, pointers, answers] = &mut kept;
         self.set_each(zone, |_, owner, key| {
@@ -117,7 +143,7 @@ impl Records {
         }
         let [services, addresses, pointers, answers] = &kept;
         for key in self.small.retain(addresses)? {
-            self.front.remove(key);
+            self.fast.remove(key);
         }
         self.large.retain(addresses)?;
         self.pointers.retain(pointers)?;
@@ -125,24 +151,22 @@ impl Records {
         self.services.retain(services)
     }
 
-    /// Whether room has returned for something that was left out.
+    /// Whether a table that had to leave a record out has room again.
     pub fn can_heal(&self) -> bool {
-        self.small.can_heal()
-            || self.large.can_heal()
-            || self.pointers.can_heal()
-            || self.answers.can_heal()
-            || self.services.table.can_heal()
+        self.tables().any(Occupancy::can_retry)
     }
 
-    /// Tries again what was left out.
+    /// Writes the records that were left out for lack of room.
     pub fn heal(&mut self, zone: &Zone) -> Result<()> {
         self.set_each(zone, |maps, owner, key| {
-            let lacks_answer = |kind| maps.answers.wants(layout::answer_key(key, kind));
+            let lacks_answer = |kind| maps.answers.should_retry(layout::answer_key(key, kind));
             match owner {
-                RecordKey::Service(_) => maps.services.table.wants(key),
-                RecordKey::Addresses(_) => maps.small.wants(key) || maps.large.wants(key),
+                RecordKey::Service(_) => maps.services.table.should_retry(key),
+                RecordKey::Addresses(_) => {
+                    maps.small.should_retry(key) || maps.large.should_retry(key)
+                }
                 RecordKey::Srv(_) => lacks_answer(TYPE_SRV),
-                RecordKey::Ptr(_) => maps.pointers.wants(key) || lacks_answer(TYPE_PTR),
+                RecordKey::Ptr(_) => maps.pointers.should_retry(key) || lacks_answer(TYPE_PTR),
             }
         })
     }
@@ -181,7 +205,7 @@ impl Records {
                 self.set_addresses(key, name, v4, v6)
             }
             (RecordKey::Addresses(_), _) => {
-                self.front.remove(key);
+                self.fast.remove(key);
                 self.small.remove(key)?;
                 self.large.remove(key)
             }
@@ -208,7 +232,7 @@ impl Records {
         let v6: Vec<_> = v6.iter().map(Ipv6Addr::octets).collect();
         let record = layout::Record::new(name, &v4, &v6);
         let is_large = record.shape.large != 0;
-        // The responder goes from the small record to the large one, so that one is written first.
+        // The responder follows the small record to the large one, so the large one is written first.
         if is_large {
             self.large.set(key, &LargeRecord::new(name, &v4, &v6))?;
         }
@@ -219,9 +243,9 @@ impl Records {
         match (&v4[..], slot_stem(&encode::labels(name.stem))) {
             (&[address], Some(stem)) if stored => {
                 let Head(head) = Head::new(key, address, !v6.is_empty());
-                self.front.set(key, &Slot { head, stem });
+                self.fast.set(key, &Slot { head, stem });
             }
-            _ => self.front.remove(key),
+            _ => self.fast.remove(key),
         }
         Ok(())
     }
@@ -238,7 +262,7 @@ impl Records {
         self.pointers.remove(key)
     }
 
-    /// An answer that fits no reply is the same as none.
+    /// A body that is too long for any reply is removed, so its queries pass.
     fn set_answer(&mut self, key: u64, kind: u16, name: Name, body: Option<Body>) -> Result<()> {
         let key = layout::answer_key(key, kind);
         match body.and_then(|body| Answer::new(name, body.answers, body.additional, &body.bytes)) {

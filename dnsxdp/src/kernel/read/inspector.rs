@@ -1,31 +1,20 @@
 //! Reads a running agent's maps through their pins, which takes no more privilege than loading.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aya::Pod;
-use aya::maps::{HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
-use dnsxdp_ebpf::layout::{self, Counters, Outcome, Sample, Settings};
+use aya::maps::{HashMap, Map, MapData, MapError};
+use dnsxdp_ebpf::layout::{self, Settings};
 
-use super::clock::Tick;
-use super::mapping::{Mapping, setting};
-use super::pins::{STATUS, is_locked};
-use super::{StatusMap, encode};
-
-/// How many queries had each outcome.
-pub type Counts = Vec<(Outcome, u64)>;
-
-pub struct QueryCounters(pub(super) PerCpuArray<MapData, Counters>);
-
-impl QueryCounters {
-    pub fn read(&self) -> Result<Counts> {
-        let mut cpus = self.0.get(&0, 0).context("reading the counters")?.to_vec();
-        let total = |&outcome| (outcome, cpus.iter_mut().map(|cpu| *cpu.of(outcome)).sum());
-        Ok(Outcome::ALL.iter().map(total).collect())
-    }
-}
+use super::counters::QueryCounters;
+use super::sampler::Sampler;
+use crate::kernel::clock::Tick;
+use crate::kernel::encode;
+use crate::kernel::mapping::{Mapping, setting};
+use crate::kernel::pins::{STATUS, is_locked};
+use crate::kernel::status_map::StatusMap;
 
 pub struct Inspector {
     dir: PathBuf,
@@ -54,7 +43,8 @@ impl Inspector {
         })
     }
 
-    /// Pins outlast an agent that was killed.
+    /// Whether an agent holds the folder's lock. The pins alone don't tell: a killed agent leaves
+    /// them.
     pub fn agent_runs(&self) -> Result<bool> {
         is_locked(&self.dir)
     }
@@ -89,24 +79,18 @@ impl Inspector {
         layout::key(self.settings.get(setting!(seed)), &encode::labels(stem))
     }
 
-    /// `records`, `large_records`, `pointers` or `answers`, with its layout as `V`.
+    /// Opens one of the five tables, whose values are of type `V`.
     pub fn table<V: Pod>(&self, name: &str) -> Result<HashMap<MapData, u64, V>> {
         self.map(name)
     }
 
-    /// Takes the ring from any other sampler, which may be one that its user has long forgotten.
+    /// Takes the ring over from any other sampler, such as a `dnsxdp top` that was left running.
     pub fn sampler(&self) -> Result<Sampler<'_>> {
-        self.settings.set(setting!(sample_until), 0);
-        // Time for the other to notice, and to leave the reading position alone.
-        std::thread::sleep(Duration::from_millis(100));
-        let mut sampler = Sampler {
-            ring: self.map("samples")?,
-            inspector: self,
-            until: 0,
-        };
-        // These are of an earlier time.
-        while sampler.take().is_some() {}
-        Ok(sampler)
+        Ok(Sampler::take_over(
+            self.map("samples")?,
+            &self.settings,
+            self.tick,
+        ))
     }
 
     fn map<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
@@ -116,36 +100,6 @@ impl Inspector {
                 "`{name}` has another version's layout: use the running agent's own dnsxdp binary"
             )
         })
-    }
-}
-
-/// Reads sampled queries. The ring has one reading position, so there is one sampler at a time.
-pub struct Sampler<'a> {
-    ring: RingBuf<MapData>,
-    inspector: &'a Inspector,
-    /// The deadline that this sampler last set.
-    until: u64,
-}
-
-impl Sampler<'_> {
-    /// Has the kernel sample for a second from now; without a renewal it stops by itself. Returns
-    /// false if another sampler has taken over.
-    #[must_use]
-    pub fn renew(&mut self) -> bool {
-        let Inspector { settings, tick, .. } = self.inspector;
-        let until = tick.estimate(settings) + tick.count(Duration::from_secs(1));
-        let deadline = &settings[setting!(sample_until)];
-        let swapped =
-            deadline.compare_exchange(self.until, until, Ordering::SeqCst, Ordering::SeqCst);
-        if swapped.is_ok() {
-            self.until = until;
-        }
-        swapped.is_ok()
-    }
-
-    /// The next sample that waits, if any. The kernel wakes nobody, so poll.
-    pub fn take(&mut self) -> Option<Sample> {
-        bytemuck::try_pod_read_unaligned(&self.ring.next()?).ok()
     }
 }
 

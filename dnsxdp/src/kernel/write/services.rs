@@ -6,20 +6,20 @@ use std::sync::Arc;
 use anyhow::Result;
 use dnsxdp_ebpf::layout::{SERVICE_BIT_SHIFT, flag, service_bit};
 
-use super::mapping::{Mapping, setting};
-use super::table::Table;
+use super::table::TableWriter;
+use crate::kernel::mapping::{Mapping, setting};
 use crate::zone::Stem;
 
 pub(super) struct Services {
     settings: Arc<Mapping>,
-    pub table: Table<u8>,
-    /// The kernel has only hashes, and one that two names share must outlast either.
+    pub table: TableWriter<u8>,
+    /// The names behind each key. A key that two names share stays until both are gone.
     members: BTreeMap<u64, Vec<Stem>>,
     allowed: bool,
 }
 
 impl Services {
-    pub fn new(settings: Arc<Mapping>, table: Table<u8>) -> Self {
+    pub fn new(settings: Arc<Mapping>, table: TableWriter<u8>) -> Self {
         Self {
             settings,
             table,
@@ -30,14 +30,15 @@ impl Services {
 
     pub fn allow_denials(&mut self, allowed: bool) {
         self.allowed = allowed;
-        self.switch();
+        self.update_deny_flag();
     }
 
     pub fn denies(&self) -> bool {
-        self.allowed && self.table.left_out().is_empty()
+        self.allowed && self.table.occupancy.left_out.is_empty()
     }
 
-    /// An entry that is there is left alone: a lookup can miss one that is being replaced.
+    /// Never replaces an entry: `bpf_map_lookup_elem` can miss a key that is being replaced, and the
+    /// responder would then deny a name that exists.
     pub fn insert(&mut self, key: u64, stem: &Stem) {
         if !matches!(stem.split_service(), Some((_, None))) {
             self.settings.set_flag(flag::SPARE_SUFFIXES, true);
@@ -47,9 +48,10 @@ impl Services {
             members.reserve_exact(1);
             members.push(stem.clone());
         }
-        self.table.add(key, &1);
+        // A failure counts the key as left out, which stops denials.
+        let _ = self.table.add(key, &1);
         self.update_bit(key);
-        self.switch();
+        self.update_deny_flag();
     }
 
     pub fn remove(&mut self, key: u64, stem: &Stem) -> Result<()> {
@@ -59,7 +61,7 @@ impl Services {
                 self.members.remove(&key);
                 self.table.remove(key)?;
                 self.update_bit(key);
-                self.switch();
+                self.update_deny_flag();
             }
         }
         Ok(())
@@ -71,11 +73,12 @@ impl Services {
         for key in self.table.retain(keep)? {
             self.update_bit(key);
         }
-        self.switch();
+        self.update_deny_flag();
         Ok(())
     }
 
-    /// Keys share a bit if they start alike, so they are neighbours in `members`.
+    /// Updates the key's bit in `service_bits`. Keys with the same high bits share it, and are
+    /// neighbours in `members`.
     fn update_bit(&self, key: u64) {
         let rest = (1 << SERVICE_BIT_SHIFT) - 1;
         let used = self
@@ -90,7 +93,7 @@ impl Services {
             .set(word, if used { others | bit } else { others });
     }
 
-    fn switch(&self) {
+    fn update_deny_flag(&self) {
         self.settings.set_flag(flag::DENY, self.denies());
     }
 }

@@ -1,4 +1,4 @@
-//! What the benchmarks compare the responder with. The agent doesn't hold these.
+//! The programs that the benchmarks compare the responder with, and the feeder that drives them all.
 #![no_std]
 #![no_main]
 #![allow(non_upper_case_globals, reason = "these are the maps' names")]
@@ -11,13 +11,13 @@ use aya_ebpf::btf_maps::{Array, PerCpuArray, ProgramArray};
 use aya_ebpf::helpers::{bpf_redirect_peer, bpf_xdp_adjust_tail, bpf_xdp_store_bytes};
 use aya_ebpf::macros::{btf_map, classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
-use dnsxdp_ebpf::feed::{Page, ROOM, after, place};
 use dnsxdp_ebpf::raw::{Frame, Unaligned, opaque};
+use dnsxdp_yardsticks::{Page, ROOM, after, place};
 use network_types::eth::{EthHdr, EtherType};
 use network_types::ip::{IpProto, Ipv4Hdr};
 use network_types::udp::UdpHdr;
 
-/// Packed, so that they push little of the responder's table out of the caches.
+/// The queries, packed so that they push little of the responder's table out of the caches.
 #[btf_map]
 static frames: Array<Page, 1> = Array::new();
 /// The next frame, and the range of frames to go round in.
@@ -35,7 +35,7 @@ pub fn feed(context: XdpContext) -> u32 {
 }
 
 fn try_feed(context: &XdpContext) -> Option<()> {
-    // SAFETY: it is this CPU's.
+    // SAFETY: the cursor is this CPU's own.
     let [next, start, end] = unsafe { &mut *cursor.get_ptr_mut(0)? };
     let (page, offset) = place(*next);
     let page = frames.get(page)?.get(opaque(offset)..)?;
@@ -97,7 +97,7 @@ fn reflect(mut frame: Frame) -> Option<()> {
         swap(&mut ethernet.0.src_addr, &mut ethernet.0.dst_addr);
         swap(&mut ip.src_addr, &mut ip.dst_addr);
         swap(&mut udp.src, &mut udp.dst);
-        // The query's may be unfinished, and native XDP forgets that.
+        // The query's checksum may be `CHECKSUM_PARTIAL`, a state that native XDP drops.
         udp.check = [0; 2];
         dns[2] |= 0x80;
     })

@@ -1,4 +1,4 @@
-//! Checks what the programs need of the machine, to say what is missing before the kernel says EPERM.
+//! Checks the kernel's version and the capabilities, to give a clearer error than `EPERM`.
 
 use std::fs;
 
@@ -7,6 +7,7 @@ use nix::sys::utsname::uname;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
+// Bit numbers from `linux/capability.h`.
 const NET_ADMIN: u32 = 12;
 const SYS_ADMIN: u32 = 21;
 const PERFMON: u32 = 38;
@@ -14,7 +15,7 @@ const BPF: u32 = 39;
 
 pub fn preflight() -> Result<()> {
     check_kernel(&uname()?.release().to_string_lossy())?;
-    // Without /proc, the kernel's own errors have to do.
+    // Without /proc the check is skipped, and loading reports what is missing.
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
     let effective = effective.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());

@@ -1,0 +1,88 @@
+//! Logs why queries pass, for `--log-level debug`.
+
+use core::net::Ipv6Addr;
+
+use aya_ebpf::Global;
+use aya_ebpf::btf_maps::Array;
+use aya_ebpf::helpers::bpf_ktime_get_ns;
+use aya_ebpf::macros::btf_map;
+use aya_log_ebpf::debug;
+use dnsxdp_ebpf::layout::{Address, Outcome};
+use dnsxdp_ebpf::raw::opaque;
+
+const OUTCOMES: usize = Outcome::ALL.len();
+const SECOND: u64 = 1_000_000_000;
+/// For each reason, so that a flood of one hides no other. As many may come in a burst.
+const LINES_PER_SECOND: u64 = 10;
+
+/// Set by the loader. It lies in the frozen `.rodata`, so the verifier knows its value, and removes
+/// the logging as dead code if that is 0.
+#[unsafe(no_mangle)]
+static LOG_PASSES: Global<u8> = Global::new(0);
+
+/// For each outcome, the time up to which its allowance of lines is spent. CPUs share it without a
+/// lock, so a race can add a line.
+#[btf_map(name = "log_spent")]
+static SPENT_UNTIL: Array<u64, OUTCOMES> = Array::new();
+
+/// Each outcome's reason and its length. aya can't relocate the pointers in a table of `&str`.
+static REASONS: [([u8; 15], u8); OUTCOMES] = {
+    let mut table = [([0; _], 0); _];
+    let mut index = 0;
+    while index < OUTCOMES {
+        let reason = Outcome::ALL[index].labels().1.as_bytes();
+        let (text, len) = &mut table[index];
+        text.split_at_mut(reason.len()).0.copy_from_slice(reason);
+        *len = reason.len() as u8;
+        index += 1;
+    }
+    table
+};
+
+/// Logs the query if its `outcome`, an [`Outcome`]'s number, is a pass.
+#[inline(always)]
+pub fn log(outcome: &u64, interface: impl FnOnce() -> u32, client: &Address) {
+    if LOG_PASSES.load() != 0 {
+        write(*outcome, interface(), client);
+    }
+}
+
+/// Not inlined, so that the responder's stack frame doesn't grow by what aya-log needs.
+#[inline(never)]
+fn write(outcome: u64, interface: u32, client: &Address) {
+    // The answers and `Fault` are numbered before the passes.
+    if outcome <= Outcome::Fault as u64 || !take_allowance(outcome as u32) {
+        return;
+    }
+    let Some((text, len)) = REASONS.get(opaque(outcome as usize)) else {
+        return;
+    };
+    let Some(reason) = text.get(..opaque(usize::from(*len))) else {
+        return;
+    };
+    // SAFETY: the bytes are a whole `&str` of `Outcome::labels`.
+    let reason = unsafe { str::from_utf8_unchecked(reason) };
+    let client = Ipv6Addr::from(bytemuck::must_cast::<_, [u8; 16]>(*client));
+    debug!(
+        (),
+        "passed a query from {:i} on interface {}: {}", client, interface, reason
+    );
+}
+
+/// A token bucket, kept as one time.
+#[inline(always)]
+fn take_allowance(outcome: u32) -> bool {
+    let Some(spent_until) = SPENT_UNTIL.get_ptr_mut(outcome) else {
+        return false;
+    };
+    // SAFETY: the helper has no preconditions, and the pointer is to an aligned word of the map.
+    unsafe {
+        let now = bpf_ktime_get_ns();
+        let next = spent_until.read_volatile().max(now) + SECOND / LINES_PER_SECOND;
+        let allowed = next <= now + SECOND;
+        if allowed {
+            spent_until.write_volatile(next);
+        }
+        allowed
+    }
+}

@@ -1,0 +1,10 @@
+//! Reads the maps, for the agent's metrics and for the commands that inspect a running agent.
+
+mod contents;
+mod counters;
+mod inspector;
+mod sampler;
+
+pub use contents::{Contents, RecordSet};
+pub use counters::{Counts, QueryCounters};
+pub use inspector::Inspector;

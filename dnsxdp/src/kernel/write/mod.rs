@@ -1,0 +1,12 @@
+//! Writes the maps. Each map, and each field of `settings`, has one writer.
+
+mod control;
+mod fast_table;
+mod interfaces;
+mod records;
+mod services;
+mod table;
+
+pub use control::{Control, Roles};
+pub use interfaces::{Admission, Interfaces};
+pub use records::Records;
