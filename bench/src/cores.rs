@@ -15,7 +15,7 @@ pub struct Cores {
 }
 
 impl Cores {
-    /// The first two that this process may use.
+    /// Picks the first two cores that this process may use.
     pub fn find() -> Result<Self> {
         let allowed = sched_getaffinity(THIS_THREAD)?;
         let mut cores = (0..CpuSet::count()).filter(|core| allowed.is_set(*core) == Ok(true));
@@ -25,7 +25,7 @@ impl Cores {
         }
     }
 
-    /// Runs `work` on the client's core. It gets its own thread, as children inherit the pinning.
+    /// Runs `work` on the client's core, in a thread of its own, as children inherit the pinning.
     pub fn as_client<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         let pinned = || {
             let mut cores = CpuSet::new();

@@ -1,24 +1,9 @@
 //! What is measured: for each case and measure, a sample from each round.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-use crate::part::Part;
-
-pub type Runs = BTreeMap<Part, Run>;
-
-/// One run of one part.
-#[derive(Serialize, Deserialize)]
-pub struct Run {
-    pub machine: String,
-    /// What else the machine was doing just before.
-    pub busy_percent: f64,
-    pub quick: bool,
-    pub figures: Figures,
-}
 
 /// A table with a row for each case and a column for each measure, in the order of first mention.
 #[derive(Default, Serialize, Deserialize)]
@@ -69,7 +54,7 @@ fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     found
 }
 
-/// Shown as the median, and the quartiles in brackets.
+/// One value from each round. They are shown as their median, with the quartiles in brackets.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Samples(pub Vec<f64>);
 
@@ -122,7 +107,7 @@ pub fn real(count: u64) -> f64 {
     count as f64
 }
 
-/// Three significant digits, at most three decimals, and commas between thousands.
+/// Formats with three significant digits, at most three decimals, and commas between thousands.
 pub fn number(value: f64) -> String {
     match value.abs() {
         ..0.9995 => format!("{value:.3}"),

@@ -96,7 +96,8 @@ pub fn measure(quick: bool) -> Result<Figures> {
 }
 
 impl Pods<'_> {
-    /// The median in microseconds. The kernel must have answered `absorbed` queries of each lookup.
+    /// A lookup's median time, in microseconds. The kernel must have answered `absorbed` queries of
+    /// each lookup.
     fn time(&self, pod: &Pod, libc: Libc, name: &Name, count: u32, absorbed: u64) -> Result<f64> {
         let before = answered(&self.cluster.agent_metrics()?)?;
         let times = pod.time_checked_lookups(libc, name.text, count, self.plain.address)?;

@@ -65,7 +65,7 @@ pub fn busy_percent() -> Result<f64> {
     Ok(100.0 * real(busy) / real(all.max(1)))
 }
 
-/// Busy ticks, and all ticks.
+/// The CPUs' busy ticks and total ticks, from `/proc/stat`.
 fn ticks() -> Result<(u64, u64)> {
     let stat = fs::read_to_string("/proc/stat")?;
     let columns = stat.split_whitespace().skip(1).take(8).map(str::parse);

@@ -9,6 +9,7 @@ mod part;
 mod program;
 mod progress;
 mod report;
+mod run;
 mod scale;
 mod servers;
 mod sockets;
@@ -23,8 +24,8 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use dnsxdp_tests::tools;
 
-use crate::figures::{Run, Runs};
 use crate::part::Part;
+use crate::run::{Run, Runs};
 
 /// Measures the release build beside CoreDNS, Knot and NSD. It takes two idle cores.
 #[derive(Parser)]
@@ -75,7 +76,7 @@ fn bench(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// A part that fails is named, and costs the others nothing.
+/// Runs the chosen parts. Returns their results, and the names of those that failed.
 fn measure(args: &Args, out: &Path) -> Result<(Runs, Vec<&'static str>)> {
     cores::Cores::find()?;
     report::create_folder(out)?;

@@ -10,12 +10,12 @@ use dnsxdp_tests::{Api, ControlPlane, NODE_V4, RecordType, Resolver, dns};
 use serde_json::json;
 
 pub const NAMESPACE: &str = "default1";
-/// Also the most that the controller puts in one slice.
+/// Pods per Service, which is also the most that the EndpointSlice controller puts in one slice.
 pub const PODS_PER_SERVICE: u32 = 100;
-/// Long enough that nothing leaves CoreDNS's cache during a run.
+/// A TTL so long that nothing leaves CoreDNS's cache during a run.
 pub const TTL: u32 = 3600;
 
-/// 41 characters.
+/// A pod's whole name, which has 41 characters.
 pub fn name(pod: u32) -> String {
     format!("{}.{}", hostname(pod), service(pod).domain_name())
 }

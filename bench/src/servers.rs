@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::names;
 
-/// The default first.
+/// The hooks that are measured, with the agent's default first.
 pub const HOOKS: [Hook; 3] = [Hook::Tc, Hook::GenericXdp, Hook::NativeXdp];
 pub const LEVELS: [&str; 3] = ["pod-a", "headless", "cluster"];
 pub const COREDNS: &str = "CoreDNS";
@@ -138,7 +138,7 @@ impl Peer {
         ];
         fs::write(dir.path().join("config"), config.join("\n"))?;
         let mut knot = Self::spawn(node, dir, Some(core), &["knotd", "-c", "config"])?;
-        // It chooses its workers' cores itself, so pin them again once they run.
+        // Knot chooses its workers' cores itself, so pin them again once they run.
         let pid = knot.process.pid();
         let server = Resolver::new(&node.netns, DNS_V4);
         let loaded = || names::expect_pod(&server, 0);
@@ -173,7 +173,7 @@ impl Peer {
             "#
         );
         fs::write(dir.path().join("config"), config)?;
-        // It forks. In a PID namespace of their own, its children end with it.
+        // NSD forks. In a PID namespace of their own, its children end with it.
         let nsd = tools::find("nsd")?;
         let nsd = nsd.to_string_lossy();
         let words = [

@@ -16,7 +16,8 @@ use crate::{names, progress};
 pub const SPEED: &str = "Gbit/s";
 pub const SHARE: &str = "% of no hook";
 const NO_HOOK: &str = "no hook";
-/// It differs from the first only by chance, so it shows what the method can resolve.
+/// A second case without a hook. It differs from the first only by chance, so it shows what the
+/// method can resolve.
 const CONTROL: &str = "no hook, again";
 
 struct Route {

@@ -40,7 +40,7 @@ pub fn family(pid: u32) -> Result<Vec<u32>> {
     Ok(family)
 }
 
-/// In user space and in the kernel, over all threads.
+/// CPU time in user space and in the kernel, over all threads.
 pub fn process_time(pids: &[u32]) -> Result<Duration> {
     let time = |pid: &u32| {
         let clock = clock_getcpuclockid(Pid::from_raw((*pid).try_into()?));

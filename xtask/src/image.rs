@@ -34,7 +34,7 @@ impl Arch {
         Self::Amd64
     };
 
-    /// As OCI and Kubernetes spell it.
+    /// The architecture's name, as OCI and Kubernetes spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Amd64 => "amd64",
@@ -74,7 +74,7 @@ impl Image {
     /// Puts a program on the image's `PATH`, with the shared libraries that it needs.
     pub fn add_program(&self, source: &Path, name: &str) -> Result<()> {
         self.add_file(source, Path::new(BIN).join(name))?;
-        // It fails on a static or foreign program, and then lists nothing.
+        // `ldd` fails on a static or foreign program, and then lists nothing.
         let listing = command("ldd")?.arg(source).output()?.stdout;
         String::from_utf8_lossy(&listing)
             .split_whitespace()
@@ -88,7 +88,8 @@ impl Image {
     }
 }
 
-/// Writes `images` as one multi-platform image called `repository:tag`. Equal input gives equal bytes.
+/// Writes `images` as one multi-platform image called `repository:tag`. Equal input gives equal
+/// bytes.
 pub fn write_archive(repository: &str, tag: &str, images: &[Image], path: &Path) -> Result<()> {
     let layout = Layout(TempDir::with_prefix("dnsxdp-layout-")?);
     fs::create_dir_all(layout.path("blobs/sha256"))?;

@@ -11,7 +11,7 @@ use crate::image::{self, Arch, Image};
 use crate::{CommandExt, repository};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Names no registry, so that a node that lacks the image can't pull a stranger's.
+/// The image's name has no registry, so that a node that lacks the image can't pull a stranger's.
 pub const IMAGE_REPOSITORY: &str = "localhost/dnsxdp";
 
 /// The commit whose flags, output and pins later ones keep working.

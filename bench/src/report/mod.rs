@@ -12,11 +12,11 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
-use crate::figures::Runs;
 use crate::part::Part;
+use crate::run::Runs;
 
 const RESULTS: &str = "results.json";
-/// Beside docs/performance.md.
+/// The plots' folder, beside docs/performance.md.
 const PLOTS: &str = "performance";
 const OPENING: &str = "<!-- bench:";
 const CLOSING: &str = "<!-- /bench -->";
@@ -131,7 +131,8 @@ fn write(path: &Path, text: &str) -> Result<()> {
     if new { hand_over(path) } else { Ok(()) }
 }
 
-/// This runs under `sudo`, but what it makes should belong to the owner of the folder around it.
+/// The benchmark runs under `sudo`, but its files should belong to the owner of the folder around
+/// them.
 fn hand_over(path: &Path) -> Result<()> {
     if nix::unistd::geteuid().is_root()
         && let Some(parent) = path.canonicalize()?.parent()

@@ -99,7 +99,7 @@ impl Display for Plot {
         let ends = self.bars.iter().map(|(_, samples)| samples.quantile(0.75));
         let scale = LONGEST_BAR / ends.fold(f64::MIN_POSITIVE, f64::max);
         let title = escaped(self.title);
-        // The background keeps it legible on a dark page.
+        // The background keeps the plot legible on a dark page.
         writeln!(
             f,
             r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="#1f2328">

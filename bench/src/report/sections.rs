@@ -4,16 +4,17 @@ use dnsxdp_tests::cluster::Libc;
 
 use super::table::{markdown, of_figures};
 use super::targets;
-use crate::figures::{Figures, Run, Runs, Samples, grouped, number};
+use crate::figures::{Figures, Samples, grouped, number};
 use crate::machine::QUIET_PERCENT;
 use crate::part::{PACKET_TIME, Part};
+use crate::run::{Run, Runs};
 use crate::servers::{COREDNS, HOOKS, LEVELS};
 use crate::sockets::{CACHED_COREDNS, KNOT, NSD};
 use crate::{lookups, scale, sockets};
 
-/// Ethernet, IPv4, UDP and DNS headers, the question for a 41-character name, and one address.
+/// A reply's bytes: the Ethernet, IPv4, UDP and DNS headers, a 41-character question, one address.
 const REPLY_BYTES: f64 = 14.0 + 20.0 + 8.0 + 12.0 + 47.0 + 16.0;
-/// The preamble, the frame check and the gap.
+/// A reply on the wire, with Ethernet's preamble, the frame check sequence and the gap.
 const WIRE_BYTES: f64 = REPLY_BYTES + 24.0;
 
 fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {

@@ -33,12 +33,12 @@ impl Display for Bound {
 pub struct Target {
     pub what: String,
     pub bound: Bound,
-    /// `None` if the run lacks a case, as a quick one does.
+    /// The measured figure. `None` if the run lacks a case, as a quick one does.
     pub found: Option<Samples>,
 }
 
 impl Target {
-    /// The median decides.
+    /// Whether the target is met goes by the median.
     pub fn is_met(&self) -> Option<bool> {
         let found = self.found.as_ref()?.median();
         Some(match self.bound {
@@ -86,7 +86,7 @@ impl<'a> List<'a> {
         self.add(what, bound, above.zip(below).map(|(a, b)| a.over(b)));
     }
 
-    /// From the lowest median to the highest.
+    /// Sorts the cases from the lowest median to the highest.
     fn ranked<const N: usize>(&self, mut cases: [&'a str; N], measure: &str) -> [&'a str; N] {
         let median = |case| self.figures.get(case, measure).map_or(0.0, Samples::median);
         cases.sort_by(|a, b| median(a).total_cmp(&median(b)));

@@ -12,11 +12,11 @@ use crate::usage::{field, open_files};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
-/// In MiB.
+/// A process's memory, in MiB.
 pub struct Memory {
     /// The peak resident size, less the maps' pages that are mapped into the process.
     pub process: f64,
-    /// Maps and programs.
+    /// The kernel's memory for the process's BPF maps and programs.
     pub kernel: f64,
 }
 
@@ -38,7 +38,8 @@ impl Memory {
     }
 }
 
-/// Open files don't show it all: some maps are held only by a program, or by another map.
+/// The process's open files don't show all its BPF memory: some maps are held only by a program, or
+/// by another map.
 fn kernel_bytes(pid: u32) -> Result<u64> {
     let files = open_files(pid)?;
     let ids =

@@ -85,7 +85,7 @@ fn note_start(figures: &mut Figures, case: &str, ready: Duration, pid: u32) -> R
 }
 
 impl Bed {
-    /// Ready means that `/readyz` says so. The kernel must then hold every name.
+    /// The agent counts as ready when `/readyz` says so. The kernel must then hold every name.
     fn start_agent(&self, level: &str) -> Result<(Agent, Duration)> {
         let kubeconfig = self.plane.admin_kubeconfig();
         let agent = servers::watching_agent(&self.node, &self.client, &kubeconfig, level, None)?;
@@ -103,7 +103,7 @@ impl Bed {
         Ok((agent, ready))
     }
 
-    /// Ready means that it gives the address of the last pod in the list.
+    /// CoreDNS counts as ready when it gives the address of the last pod in the list.
     fn start_coredns(&self, port: u16) -> Result<(Peer, Duration)> {
         let kubeconfig = self.plane.admin_kubeconfig();
         let server = self.client.dns().port(port).tcp();
@@ -134,7 +134,7 @@ impl Bed {
     }
 }
 
-/// The bed's own waits back off, which would blur the time.
+/// Polls at a fixed rate. The test bed's `eventually` backs off, which would blur the time.
 fn pause(process: &mut Process, start: Instant) -> Result<()> {
     process.ensure_running()?;
     let patient = start.elapsed() < Duration::from_mins(2);

@@ -8,16 +8,16 @@ use std::{io, mem, ptr};
 use anyhow::{Context, Result, bail};
 use nix::libc;
 
-use super::queries::{Query, Reply};
+use super::queries::{PodQuery, Reply};
 
 const BATCH: usize = 32;
-/// Enough that a server never runs dry, and too few to overflow its socket.
+/// Queries in flight: enough that a server never runs dry, and too few to overflow its socket.
 const IN_FLIGHT: usize = 4 * BATCH;
 const REPLY_ROOM: usize = 256;
 
 pub struct Asker<'a> {
     socket: &'a UdpSocket,
-    queries: &'a [Query],
+    queries: &'a [PodQuery],
     expected: Reply,
     next: usize,
     /// How many replies each id is still owed, so that none counts twice.
@@ -25,7 +25,7 @@ pub struct Asker<'a> {
 }
 
 impl<'a> Asker<'a> {
-    pub fn new(socket: &'a UdpSocket, queries: &'a [Query], expected: Reply) -> Self {
+    pub fn new(socket: &'a UdpSocket, queries: &'a [PodQuery], expected: Reply) -> Self {
         Self {
             socket,
             queries,

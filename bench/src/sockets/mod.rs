@@ -1,28 +1,23 @@
 //! One socket client against dnsxdp, the reflector and the other servers, over a veth.
 
+mod cases;
 mod client;
-mod field;
+mod contestants;
 mod queries;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use aya::sys::{Stats, enable_stats};
-use dnsxdp_tests::Hook;
 
+use self::cases::STEERED;
+pub use self::cases::{CACHED_COREDNS, KNOT, NSD, dnsxdp_on, reflector_on};
 use self::client::Asker;
-use self::field::{Contestant, Field, Work};
-use self::queries::Query;
+use self::contestants::{Contestant, Lineup, Work};
+use self::queries::PodQuery;
 use crate::cores::Cores;
 use crate::figures::{Figures, Samples, real};
-use crate::servers::hook_name;
 use crate::{progress, usage};
-
-pub const KNOT: &str = "Knot";
-pub const NSD: &str = "NSD";
-pub const CACHED_COREDNS: &str = "CoreDNS with cache";
-/// It has what the peers have: the second core. No target counts it.
-const STEERED: &str = "dnsxdp, tc, other core";
 
 pub const RATE: &str = "answers a second";
 pub const MEDIAN: &str = "round trip, µs";
@@ -32,21 +27,13 @@ const BOTH_CPU: &str = "with the client's, µs";
 
 const NAMES: u16 = 10_000;
 
-pub fn dnsxdp_on(hook: Hook) -> String {
-    format!("dnsxdp, {}", hook_name(hook))
-}
-
-pub fn reflector_on(hook: Hook) -> String {
-    format!("reflector, {}", hook_name(hook))
-}
-
 pub fn measure(quick: bool) -> Result<Figures> {
     let (rounds, milliseconds) = if quick { (3, 150) } else { (15, 400) };
     let span = Duration::from_millis(milliseconds);
     let cores = Cores::find()?;
-    let field = Field::start(NAMES.into(), cores.server)?;
-    let contestants = &field.contestants;
-    let queries = (0..NAMES).map(Query::new).collect::<Result<Vec<_>>>()?;
+    let lineup = Lineup::start(NAMES.into(), cores.server)?;
+    let contestants = &lineup.contestants;
+    let queries = (0..NAMES).map(PodQuery::new).collect::<Result<Vec<_>>>()?;
     cores.as_client(|| {
         // Once through all the names, which fills CoreDNS's cache.
         for it in contestants {
@@ -64,7 +51,12 @@ pub fn measure(quick: bool) -> Result<Figures> {
     })
 }
 
-fn turn(it: &Contestant, queries: &[Query], span: Duration, figures: &mut Figures) -> Result<()> {
+fn turn(
+    it: &Contestant,
+    queries: &[PodQuery],
+    span: Duration,
+    figures: &mut Figures,
+) -> Result<()> {
     let mut asker = Asker::new(&it.socket, queries, it.reply);
     let servers: &[u32] = match &it.work {
         Work::Processes(pids) => pids,
@@ -87,14 +79,14 @@ fn turn(it: &Contestant, queries: &[Query], span: Duration, figures: &mut Figure
     figures.note(&it.name, MEDIAN, trips.median());
     figures.note(&it.name, P99, trips.quantile(0.99));
     figures.note(&it.name, SERVER_CPU, own);
-    // Its time on the other core belongs to no process.
+    // A steered program's time on the other core belongs to no process.
     if it.name != STEERED {
         figures.note(&it.name, BOTH_CPU, each(client + server, answers));
     }
     Ok(())
 }
 
-/// A pass of its own, because the kernel's timing of programs slows them.
+/// Measures CPU time in a pass of its own, because the kernel's BPF statistics slow the programs.
 fn program_time(asker: &mut Asker, pid: u32, count: usize) -> Result<f64> {
     let _timing = enable_stats(Stats::RunTime).context("turning on BPF statistics")?;
     let before = usage::program_time(pid)?;
@@ -105,7 +97,7 @@ fn program_time(asker: &mut Asker, pid: u32, count: usize) -> Result<f64> {
     ))
 }
 
-/// In microseconds.
+/// The time is in microseconds.
 fn each(time: Duration, answers: usize) -> f64 {
     time.as_secs_f64() * 1e6 / real(answers as u64)
 }

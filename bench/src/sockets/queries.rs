@@ -9,7 +9,7 @@ use crate::names;
 
 const HEADER: usize = 12;
 const RESPONSE: u8 = 0x80;
-/// QR, the opcode and TC.
+/// The mask of the DNS header's QR, opcode and TC bits.
 const KIND_OF_MESSAGE: u8 = 0xfa;
 const POINTER_TO_QUESTION: &[u8] = &[0xc0, 12];
 
@@ -22,12 +22,12 @@ pub enum Reply {
     Reflection,
 }
 
-pub struct Query {
+pub struct PodQuery {
     pub bytes: Vec<u8>,
     address: Ipv4Addr,
 }
 
-impl Query {
+impl PodQuery {
     /// Asks for a pod's address. The pod's number is the id.
     pub fn new(pod: u16) -> Result<Self> {
         let mut message = dns::query(&names::name(pod.into()), RecordType::A)?;
@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn a_reply_counts_only_if_all_but_its_ttl_and_hints_is_right() -> Result<()> {
-        let query = Query::new(7)?;
+        let query = PodQuery::new(7)?;
         let mut reply = query.bytes.clone();
         reply[2] |= RESPONSE;
         assert!(query.accepts(&reply, Reply::Reflection));

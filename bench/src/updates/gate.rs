@@ -1,7 +1,7 @@
 //! A TCP relay in front of the API server that can hold back what the server sends.
 //!
-//! Opening it fixes the moment at which a watch event arrives, and the API server's own work is over
-//! by then.
+//! Opening the gate fixes the moment at which a watch event arrives, and the API server's own work
+//! is over by then.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -17,7 +17,7 @@ use nix::sys::socket;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-/// Less than any slice's event, and more than a ping.
+/// A size in bytes below that of any slice's event, and above that of a ping.
 const LEAST_EVENT: usize = 400;
 /// An event is taken to be whole after this much silence. A mistake only makes its time longer.
 const SILENCE: Duration = Duration::from_millis(2);
@@ -28,7 +28,7 @@ pub struct Gate {
     kubeconfig: NamedTempFile,
 }
 
-/// `None` while the gate is open.
+/// What the gate holds back. `None` while it is open.
 type Shared = Arc<Mutex<Option<Vec<Piece>>>>;
 
 struct Piece {
@@ -65,7 +65,7 @@ impl Gate {
         })
     }
 
-    /// It leads through this gate.
+    /// A kubeconfig that leads through this gate.
     pub fn kubeconfig(&self) -> &Path {
         self.kubeconfig.path()
     }

@@ -15,7 +15,7 @@ use crate::shell::{cargo, say};
 
 /// An executable that cargo built.
 pub struct Artifact {
-    /// The name of its target: a binary, a library or a suite.
+    /// The name of the cargo target: a binary, a library or a suite.
     pub name: String,
     pub path: PathBuf,
     pub package_dir: PathBuf,
@@ -40,7 +40,7 @@ pub fn static_agent(arch: Arch) -> Result<PathBuf> {
     cargo.args(["build", "--release", "--package=dnsxdp"]);
     cargo.args(["--target", arch.target()]);
     if arch != Arch::HOST {
-        // These need no system libraries of the other architecture.
+        // clang and rust-lld need no system libraries of the other architecture.
         let target = arch.target().replace('-', "_");
         let linker = format!("CARGO_TARGET_{}_LINKER", target.to_uppercase());
         cargo.env(format!("CC_{target}"), setup::cross_compiler()?);

@@ -11,7 +11,8 @@ use xtask::repository;
 use crate::setup::{self, Need};
 use crate::shell::{Shown, cargo, say};
 
-/// Edge counters and traced comparisons. Sanitizers need a nightly compiler.
+/// rustc's flags for libFuzzer's edge counters and traced comparisons. Sanitizers need a nightly
+/// compiler.
 const INSTRUMENTATION: [&str; 6] = [
     "--cfg=fuzzing",
     "-Cpasses=sancov-module",
@@ -42,7 +43,7 @@ pub fn fuzz(args: &Args) -> Result<()> {
     }
     setup::ensure(&[Need::Fuzz])?;
 
-    // Naming the target keeps the flags away from build scripts and macros.
+    // With an explicit `--target`, cargo keeps the flags away from build scripts and macros.
     let triple = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
     let work = repository().join("target/fuzz");
     for target in &targets {
@@ -68,7 +69,7 @@ fn targets() -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// What it finds stays in `work`, so that a later run goes on from there.
+/// The corpus and any failing input stay in `work`, so that a later run goes on from there.
 fn run(program: &Path, target: &str, work: &Path, time: Duration) -> Result<()> {
     say(&format!(
         "Fuzzing {target} for {}",

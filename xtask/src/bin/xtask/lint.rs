@@ -7,7 +7,7 @@ use xtask::repository;
 
 use crate::shell::{Shown, cargo, say};
 
-/// A workspace of its own, as it builds with other flags.
+/// The fuzz targets have a workspace of their own, as they build with other flags.
 const FUZZ: &str = "fuzz/Cargo.toml";
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
@@ -22,7 +22,7 @@ pub fn formatting() -> Result<()> {
 }
 
 pub fn types_and_lints() -> Result<()> {
-    // One selection for both, so that they share the work on the dependencies.
+    // Check and clippy get the same selection, so that they share the work on the dependencies.
     let everything = ["--workspace", "--all-targets", "--locked"];
     say("Checking types");
     cargo().arg("check").args(everything).show()?;
@@ -50,7 +50,7 @@ fn kernel_programs() -> Result<()> {
     clippy.args(["clippy", "--features=programs"]);
     clippy.args(["--package=dnsxdp-ebpf", "--package=dnsxdp-yardsticks"]);
     clippy.args(["--bins", "--profile=ebpf", "--target=bpfel-unknown-none"]);
-    // Where the build scripts have built the same macros.
+    // The build scripts use this folder too, so the proc macros are built already.
     clippy.arg("--target-dir=target/bpf");
     clippy.arg("-Zbuild-std=core").args(DENY_WARNINGS).show()
 }

@@ -29,7 +29,7 @@ pub fn run(args: &Args) -> Result<()> {
     } else {
         agent(&args.agent)?
     };
-    // It takes this process's place, so signals and the exit status are its own.
+    // The command replaces this process, so signals and the exit status are its own.
     Err(command.exec()).with_context(|| format!("starting {}", command.get_program().display()))
 }
 

@@ -15,9 +15,9 @@ use xtask::CommandExt;
 use crate::build::Artifact;
 use crate::shell::{as_root, on_the_bed, say};
 
-/// These take longest, so they start first.
+/// The suites that take longest, and so start first.
 const SLOW: [&str; 3] = ["cluster", "hooks", "source"];
-/// A short suite that is still running by then hangs.
+/// Outside a soak, a suite that runs longer than this is taken to hang.
 const TIME_LIMIT: &str = "16m";
 
 #[derive(clap::Args)]

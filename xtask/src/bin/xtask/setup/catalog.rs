@@ -1,12 +1,9 @@
 //! What each task needs, and where it comes from.
 
-use std::fmt::{self, Display};
-
-use anyhow::Result;
 use xtask::image::Arch;
-use xtask::{cache, cni_plugins, find};
 
-use super::{debian, rust};
+use super::debian;
+use super::tool::{Kind, Source, Tool};
 
 pub const CROSS_COMPILER: &str = "clang-22";
 
@@ -29,40 +26,6 @@ pub enum Need {
     Fuzz,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Tool {
-    pub what: What,
-    pub source: Source,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum What {
-    /// Any on the search path will do.
-    Program(&'static str),
-    /// Only this build will do, whatever else is on the search path.
-    OwnProgram(&'static str),
-    /// A path in rustc's sysroot.
-    Sysroot(&'static str),
-    /// The standard library for a static binary.
-    Target(Arch),
-    /// Needed only to build bpf-linker.
-    Llvm,
-    CniPlugins,
-    OldKernel,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Source {
-    /// A Debian package, installed.
-    System(&'static str),
-    /// Debian packages, unpacked into the cache. `a|b` is the first that exists.
-    Unpacked(&'static [&'static str]),
-    Conda(&'static str),
-    /// What follows `rustup`.
-    Rustup(&'static str, &'static str),
-    BpfLinker,
-}
-
 /// The program that runs binaries of another architecture.
 pub fn emulator(arch: Arch) -> &'static str {
     match arch {
@@ -73,8 +36,8 @@ pub fn emulator(arch: Arch) -> &'static str {
 
 impl Need {
     pub fn tools(self) -> Vec<Tool> {
+        use Kind::{CniPlugins, Llvm, OldKernel, OwnProgram, Program, Sysroot, Target};
         use Source::{BpfLinker, Conda, Rustup, System, Unpacked};
-        use What::{CniPlugins, Llvm, OldKernel, OwnProgram, Program, Sysroot, Target};
 
         let target = |arch: Arch| (Target(arch), Rustup("target", arch.target()));
         let musl = (Program("musl-gcc"), System("musl-tools"));
@@ -97,7 +60,8 @@ impl Need {
                 (Sysroot("bin/cargo-fmt"), Rustup("component", "rustfmt")),
             ],
             Self::Network => vec![
-                // These are copied into the virtual machine, so they can't be wrapper scripts.
+                // `ip` and `ethtool` are copied into the virtual machine, so they can't be wrapper
+                // scripts.
                 (Program("ip"), System("iproute2")),
                 (Program("ethtool"), System("ethtool")),
                 (Program("bpftool"), Unpacked(&["bpftool"])),
@@ -141,44 +105,6 @@ impl Need {
             ],
         };
         let tools = tools.into_iter();
-        tools.map(|(what, source)| Tool { what, source }).collect()
-    }
-}
-
-impl Tool {
-    pub fn is_present(&self) -> Result<bool> {
-        Ok(match self.what {
-            What::Program(name) => find(name).is_ok(),
-            What::OwnProgram(name) => cache().join("bin").join(name).exists(),
-            What::Sysroot(path) => rust::sysroot()?.join(path).exists(),
-            What::Target(arch) => {
-                let libraries = rust::sysroot()?.join("lib/rustlib");
-                libraries.join(arch.target()).exists()
-            }
-            What::Llvm => find("bpf-linker").is_ok() || rust::has_llvm(),
-            What::CniPlugins => cni_plugins().is_ok(),
-            What::OldKernel => debian::has_old_kernel(),
-        })
-    }
-}
-
-impl Display for Tool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = match self.what {
-            What::Program(name) | What::OwnProgram(name) | What::Sysroot(name) => name,
-            What::Target(arch) => arch.target(),
-            What::Llvm => "LLVM",
-            What::CniPlugins => "the CNI plugins",
-            What::OldKernel => "Linux 6.1",
-        };
-        let cache = cache();
-        let cache = cache.display();
-        match self.source {
-            Source::System(package) => write!(f, "{name}: apt-get install {package}, as root"),
-            Source::Unpacked(_) => write!(f, "{name}: from Debian, unpacked into {cache}"),
-            Source::Conda(_) => write!(f, "{name}: from conda-forge, into {cache}"),
-            Source::Rustup(kind, part) => write!(f, "{part}: rustup {kind} add"),
-            Source::BpfLinker => write!(f, "{name}: cargo install"),
-        }
+        tools.map(|(kind, source)| Tool { kind, source }).collect()
     }
 }

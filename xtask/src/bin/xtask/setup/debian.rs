@@ -10,8 +10,7 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 use xtask::{CommandExt, cache, command};
 
-use super::catalog::{Source, Tool, What};
-use super::installer;
+use super::tool::{Kind, Source, Tool, installer};
 use crate::shell::{as_root, inherited};
 
 /// Stands for the newest build of Debian 12's kernel, whose name changes with each.
@@ -30,7 +29,7 @@ pub fn has_old_kernel() -> bool {
 }
 
 pub fn update() -> Result<()> {
-    // One unreachable source fails it, though the others may hold all that is needed.
+    // One unreachable source fails `apt-get update`, though the others may hold all that is needed.
     if let Err(error) = apt_get_as_root()?.arg("update").run() {
         eprintln!("warning: {error:#}");
     }
@@ -62,7 +61,7 @@ pub fn unpack(missing: &[Tool]) -> Result<()> {
         for name in names {
             packages.insert(resolve(name)?);
         }
-        if let What::Program(name) | What::OwnProgram(name) = tool.what {
+        if let Kind::Program(name) | Kind::OwnProgram(name) = tool.kind {
             programs.push(name);
         }
     }
@@ -115,7 +114,7 @@ fn resolve(wanted: &str) -> Result<String> {
 fn missing_libraries(packages: &BTreeSet<String>) -> Result<Vec<String>> {
     let mut apt = installer("apt-get")?;
     apt.args(["install", "--simulate", "--no-install-recommends"]);
-    // A kernel needs none, and may be for another architecture.
+    // A kernel needs no libraries, and may be for another architecture.
     let programs = packages.iter().filter(|name| !name.starts_with(OLD_KERNEL));
     let plan = apt.args(programs).run()?;
     let names = plan.lines().filter_map(|line| {

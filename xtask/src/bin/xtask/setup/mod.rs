@@ -6,22 +6,23 @@
 mod catalog;
 mod debian;
 mod rust;
+mod tool;
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result};
-use xtask::{CommandExt, cache, command, find};
+use xtask::{CommandExt, cache, cni_plugins, find};
 
-use self::catalog::{CROSS_COMPILER, Source, Tool};
+use self::catalog::CROSS_COMPILER;
 pub use self::catalog::{Need, emulator};
+use self::tool::{Kind, Source, Tool, installer};
 use crate::shell::{both, say};
 
 /// Says what is missing for `needs`, and installs it.
 pub fn ensure(needs: &[Need]) -> Result<()> {
     let mut missing = Vec::new();
     for tool in needs.iter().flat_map(|need| need.tools()) {
-        if !missing.contains(&tool) && !tool.is_present()? {
+        if !missing.contains(&tool) && !is_present(&tool)? {
             missing.push(tool);
         }
     }
@@ -41,7 +42,7 @@ pub fn ensure(needs: &[Need]) -> Result<()> {
     };
     both(|| conda(&missing), debian)?;
     for tool in &missing {
-        let present = tool.is_present()?.then_some(());
+        let present = is_present(tool)?.then_some(());
         present.with_context(|| format!("still missing after its installation: {tool}"))?;
     }
     say("Installed");
@@ -88,8 +89,17 @@ fn conda(missing: &[Tool]) -> Result<()> {
     micromamba.args(packages).run().map(drop)
 }
 
-fn installer(name: &str) -> Result<Command> {
-    command(name).ok().with_context(|| {
-        format!("`{name}` is not on PATH; install it, or put the programs listed above on PATH")
+fn is_present(tool: &Tool) -> Result<bool> {
+    Ok(match tool.kind {
+        Kind::Program(name) => find(name).is_ok(),
+        Kind::OwnProgram(name) => cache().join("bin").join(name).exists(),
+        Kind::Sysroot(path) => rust::sysroot()?.join(path).exists(),
+        Kind::Target(arch) => {
+            let libraries = rust::sysroot()?.join("lib/rustlib");
+            libraries.join(arch.target()).exists()
+        }
+        Kind::Llvm => find("bpf-linker").is_ok() || rust::has_llvm(),
+        Kind::CniPlugins => cni_plugins().is_ok(),
+        Kind::OldKernel => debian::has_old_kernel(),
     })
 }

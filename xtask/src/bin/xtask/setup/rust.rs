@@ -7,8 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use xtask::{CommandExt, search_path};
 
-use super::catalog::{Source, Tool};
-use super::installer;
+use super::tool::{Source, Tool, installer};
 use crate::shell::{Shown, cargo};
 
 /// The linker reads rustc's bitcode, so this is the LLVM of the workspace's `rust-version`.
@@ -41,7 +40,7 @@ pub fn install_linker(missing: &[Tool]) -> Result<()> {
         .chain(search_path());
     let mut install = cargo();
     install.env("PATH", env::join_paths(path)?);
-    // LLVM does all of its work, and an unoptimized build takes half the time.
+    // LLVM does all of bpf-linker's work, and an unoptimized build takes half the time.
     install.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
     install.env("CARGO_PROFILE_RELEASE_LTO", "off");
     install.args(["install", "--quiet", "--locked", "bpf-linker@0.13.0"]);

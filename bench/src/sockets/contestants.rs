@@ -11,15 +11,15 @@ use dnsxdp_tests::{Client, CommandExt, ControlPlane, Hook, Node, Signal};
 use nix::sys::socket::{setsockopt, sockopt::RcvBufForce};
 use tempfile::TempDir;
 
+use super::cases::{CACHED_COREDNS, KNOT, NSD, STEERED, dnsxdp_on, reflector_on};
 use super::queries::Reply;
-use super::{CACHED_COREDNS, KNOT, NSD, STEERED, dnsxdp_on, reflector_on};
 use crate::program::Yardsticks;
 use crate::servers::{self, COREDNS, Cache, HOOKS, Peer};
 use crate::{names, usage};
 
 /// Where a contestant spends its time.
 pub enum Work {
-    /// In the BPF programs that this process holds.
+    /// In the BPF programs that the process with this id holds.
     Programs(u32),
     Processes(Vec<u32>),
 }
@@ -32,13 +32,13 @@ pub struct Contestant {
 }
 
 #[derive(Default)]
-pub struct Field {
+pub struct Lineup {
     pub contestants: Vec<Contestant>,
-    /// What has to go on running.
+    /// The servers and hooks, which must outlive the measurement.
     guards: Vec<Box<dyn Any>>,
 }
 
-impl Field {
+impl Lineup {
     pub fn start(pods: u32, core: usize) -> Result<Self> {
         let mut field = Self::default();
         let dir = TempDir::with_prefix("dnsxdp-bench-")?;
@@ -62,7 +62,7 @@ impl Field {
         Ok(field)
     }
 
-    /// Without a core of its own, the program runs on the client's.
+    /// Unless it is steered to a core of its own, the BPF program runs on the client's.
     fn add_agent(
         &mut self,
         name: &str,
@@ -93,7 +93,7 @@ impl Field {
                 Hook::GenericXdp => XdpMode::Skb,
                 Hook::Tc => {
                     let reflector = programs.tc("reflect_tc")?;
-                    // Before tcx, it takes a qdisc.
+                    // On kernels without tcx, a tc program needs a clsact qdisc.
                     if reflector.attach(veth, TcAttachType::Ingress).is_err() {
                         tc::qdisc_add_clsact(veth)?;
                         reflector.attach(veth, TcAttachType::Ingress)?;
@@ -121,7 +121,7 @@ impl Field {
             let peer = Peer::coredns(&node, &kubeconfig, port, cache, Some(core))?;
             self.add_peer(name, peer, &node, port, pods)?;
         }
-        // Its housekeeping would take time from the servers' core.
+        // The API server's housekeeping would take time from the servers' core.
         plane.apiserver.signal(Signal::SIGSTOP)?;
         self.guards.push(Box::new((plane, node)));
         Ok(())
@@ -192,7 +192,7 @@ impl Drop for Attached {
             programs = None;
             Ok(())
         });
-        // They are still here only if the namespace could not be entered.
+        // The programs are still here only if the namespace could not be entered.
         std::mem::forget(programs);
     }
 }
