@@ -14,7 +14,7 @@ use crate::{Client, CommandExt, DNS_V4, DNS_V6, Metrics, Netns, Node, Process, t
 /// The ways in which the agent can hook a client's veth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
-    /// The veth plays an uplink.
+    /// Native XDP, for which the agent treats the veth as an uplink.
     NativeXdp,
     GenericXdp,
     Tc,
@@ -69,20 +69,20 @@ impl AgentBuilder {
         self.args([format!("--dns-address={DNS_V4},{DNS_V6}")])
     }
 
-    /// Starts it and waits until it is ready.
+    /// Starts the agent, and waits until it is ready.
     pub fn start(self) -> Result<Agent> {
         let mut agent = self.spawn()?;
         agent.wait_ready()?;
         Ok(agent)
     }
 
-    /// Starts it without waiting.
+    /// Starts the agent without waiting.
     pub fn spawn(mut self) -> Result<Agent> {
         // Two agents may share a node.
         static STARTED: AtomicU16 = AtomicU16::new(0);
         let port = 20_000 + STARTED.fetch_add(1, Ordering::Relaxed);
         let listen = format!("127.0.0.1:{port}");
-        // Variables, so that a test's own flags win.
+        // These are set as variables, so that a test's own flags override them.
         self.command.env("DNSXDP_LISTEN", &listen);
         self.command.env("DNSXDP_PIN_DIR", &self.pin_dir);
         Ok(Agent {

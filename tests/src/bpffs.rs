@@ -14,17 +14,17 @@ impl Bpffs {
     pub fn new() -> Result<Self> {
         let context = fsopen("bpf", FsOpenFlags::FSOPEN_CLOEXEC).context("making a bpffs")?;
         fsconfig_create(&context)?;
-        // Children inherit it: one with fewer privileges may not look into this process's /proc.
+        // No close-on-exec: a child with fewer privileges can't open this process's /proc entries.
         let root = fsmount(&context, FsMountFlags::empty(), MountAttrFlags::empty())?;
         Ok(Self(root))
     }
 
-    /// Its root, for this process and its children.
+    /// The file system's root, for this process and its children.
     pub fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
 
-    /// Its root, for root in another terminal.
+    /// The file system's root, for a root shell in another terminal.
     pub fn public_path(&self) -> PathBuf {
         format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd()).into()
     }

@@ -11,7 +11,8 @@ use tempfile::TempDir;
 use crate::{Api, CommandExt, NODE_V4, Netns, Process};
 
 const SERVER: &str = "https://127.0.0.1:6443";
-/// The server makes this pair at its first start. The key signs service accounts' tokens too.
+/// The API server makes this certificate and key at its first start. The key signs service
+/// accounts' tokens too.
 const CERTIFICATE: &str = "certs/apiserver.crt";
 const KEY: &str = "certs/apiserver.key";
 
@@ -19,9 +20,9 @@ const KEY: &str = "certs/apiserver.key";
 ///
 /// Services get addresses from 10.96.0.0/16 and `fd00:96::/112`.
 pub struct ControlPlane {
-    /// Acts as the administrator.
+    /// A client with the administrator's rights.
     pub api: Api,
-    /// To signal or stop. [`restart_apiserver`](Self::restart_apiserver) brings it back.
+    /// Tests may signal or stop it. [`restart_apiserver`](Self::restart_apiserver) brings it back.
     pub apiserver: Process,
     apiserver_flags: Vec<String>,
     others: Vec<Process>,
@@ -123,7 +124,7 @@ impl ControlPlane {
         }
         self.apiserver = spawn_apiserver(&self.netns, &self.dir, &self.apiserver_flags)?;
         self.api = Api::new(&self.netns, SERVER, "admin");
-        // It now competes with all its clients, which on a busy machine takes over the usual minute.
+        // The new server competes with all its clients, and on a busy machine takes over a minute.
         self.wait_ready().or_else(|_| self.wait_ready())
     }
 
@@ -131,7 +132,7 @@ impl ControlPlane {
         self.dir.path().join("admin.kubeconfig")
     }
 
-    /// For a user who is known, but has no role.
+    /// The kubeconfig of a user who is known, but has no role.
     pub fn unprivileged_kubeconfig(&self) -> PathBuf {
         self.dir
             .path()

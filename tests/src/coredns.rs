@@ -34,7 +34,7 @@ impl CoreDns {
         )
     }
 
-    /// Starts it, and waits until it serves the `kubernetes` Service of `cluster.local`.
+    /// Starts CoreDNS, and waits until it serves the `kubernetes` Service of `cluster.local`.
     pub fn start(netns: &Netns, corefile: &str) -> Result<Self> {
         let mut coredns = Self::spawn(netns, corefile)?;
         let resolver = Resolver::new(netns, DNS_V4).tcp();
@@ -46,7 +46,7 @@ impl CoreDns {
         Ok(coredns)
     }
 
-    /// Starts it without waiting, for a Corefile with another address or domain.
+    /// Starts CoreDNS without waiting, for a Corefile with another address or domain.
     pub fn spawn(netns: &Netns, corefile: &str) -> Result<Self> {
         let dir = TempDir::with_prefix("dnsxdp-coredns-")?;
         fs::write(dir.path().join("Corefile"), corefile)?;

@@ -40,7 +40,7 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    /// Over UDP to port 53, without EDNS.
+    /// A resolver that asks over UDP on port 53, without EDNS.
     pub fn new(netns: &Netns, server: impl Into<IpAddr>) -> Self {
         Self {
             netns: netns.clone(),

@@ -20,7 +20,7 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    /// From a pod to the usual DNS address.
+    /// The headers of a query from a pod to the usual DNS address.
     pub const IPV4: Self = Self {
         source_mac: [2, 0, 0, 0, 0, 2],
         destination_mac: [2, 0, 0, 0, 0, 1],
@@ -153,7 +153,7 @@ impl Datagram {
     }
 }
 
-/// One's complement has two zeros.
+/// Compares checksums, for which 0 and 0xffff are both zero in one's complement.
 fn same_sum(one: u16, other: u16) -> bool {
     one % 0xffff == other % 0xffff
 }
@@ -204,7 +204,7 @@ pub fn judge_reply(query: &[u8], reply: &[u8]) -> Result<Message> {
     judge_payload(&query.payload, &reply.payload)
 }
 
-/// The same for the DNS messages alone.
+/// Like [`judge_reply`], for the DNS messages alone.
 pub fn judge_payload(query: &[u8], reply: &[u8]) -> Result<Message> {
     let (plain_query, opt, limit) = without_opt(query)?;
     let asked = whole_message(&plain_query).context("the query")?;

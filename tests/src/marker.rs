@@ -16,7 +16,7 @@ use crate::{DNS_V4, DNS_V6, Netns, Node};
 
 /// Sends every query back as a SERVFAIL with RA set, over UDP and TCP.
 ///
-/// The kernel sends neither, and the agent's audit takes a SERVFAIL for no verdict.
+/// dnsxdp never sends SERVFAIL or RA, and its audit counts a SERVFAIL as inconclusive.
 pub struct Marker {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
@@ -52,7 +52,7 @@ impl Marker {
         Ok(marker)
     }
 
-    /// Whether a reply is a marker's, so that its query was passed.
+    /// Whether a marker sent this reply, which means that the hook passed the query.
     pub fn sent(reply: &Message) -> bool {
         let header = &reply.metadata;
         header.message_type == MessageType::Response
@@ -105,7 +105,8 @@ fn serve_connection(listener: &TcpListener) -> Result<()> {
     write_framed(&mut stream, &marked(&query))
 }
 
-/// Works on bytes, so that malformed queries are marked too.
+/// Turns a query into the marker's reply. It works on bytes, so that malformed queries are marked
+/// too.
 fn marked(query: &[u8]) -> Vec<u8> {
     const RESPONSE: u8 = 0x80;
     const RA_SERVFAIL: u8 = 0x82;

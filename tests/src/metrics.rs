@@ -21,7 +21,7 @@ pub(crate) fn http_get(netns: &Netns, url: &str) -> Result<(u16, String)> {
     })
 }
 
-/// One scrape.
+/// The text of one scrape.
 #[derive(Debug)]
 pub struct Metrics(pub String);
 

@@ -32,7 +32,7 @@ impl Netns {
         Ok(netns)
     }
 
-    /// A namespace that something else made.
+    /// Opens a namespace that another program made.
     pub(crate) fn open(path: &Path) -> Result<Self> {
         Ok(Self(Arc::new(File::open(path)?)))
     }

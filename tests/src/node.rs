@@ -132,7 +132,8 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        // The kernel would remove it with the namespace, but only later. A test may have been first.
+        // The kernel removes the veth with the namespace only later. A test may have deleted it
+        // already.
         let _ = self.netns.ip("link delete eth0");
     }
 }

@@ -9,7 +9,7 @@ use crate::{Api, Client, ControlPlane, DNS_V4, DNS_V6, NODE_V4};
 
 /// An object that [`Api::put`] can write. Its JSON is a valid manifest too.
 pub trait Object {
-    /// The path of its collection.
+    /// The API path of the object's collection.
     fn collection(&self) -> String;
     fn name(&self) -> &str;
     fn json(&self) -> Value;
@@ -36,7 +36,7 @@ pub struct Slice {
     pub name: String,
     pub service: String,
     pub ipv6: bool,
-    /// Name, protocol and number.
+    /// Each port's name, protocol and number.
     pub ports: Vec<(&'static str, &'static str, u16)>,
     pub endpoints: Vec<Endpoint>,
 }
@@ -62,12 +62,12 @@ impl Service {
         Self::new(namespace, name, Kind::Headless)
     }
 
-    /// Its name under `cluster.local`.
+    /// The Service's name under `cluster.local`.
     pub fn domain_name(&self) -> String {
         format!("{}.{}.svc.cluster.local", self.name, self.namespace)
     }
 
-    /// Its slice `<name>-<suffix>`, with the port `http` and the first endpoint's family.
+    /// The Service's slice `<name>-<suffix>`, with the port `http` and the first endpoint's family.
     pub fn slice(&self, suffix: &str, endpoints: impl IntoIterator<Item = Endpoint>) -> Slice {
         let endpoints: Vec<_> = endpoints.into_iter().collect();
         Slice {

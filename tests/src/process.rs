@@ -51,7 +51,7 @@ impl Process {
         self.child.id()
     }
 
-    /// All that it has written to its standard output and error.
+    /// All that the program has written to its standard output and error.
     pub fn logs(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap_or_default()).into_owned()
     }
@@ -112,7 +112,7 @@ impl Drop for Process {
         if thread::panicking() || env::var_os("TESTBED_SHOW_LOGS").is_some() {
             eprintln!("{}", self.tail());
         }
-        // These fail only if it has ended already.
+        // Both calls fail only if the child has ended already.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-/// Generous, because only a failing test waits this long.
+/// The usual time limit. It is generous, because only a failing test waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_mins(1);
 
 /// Repeats `attempt` until it succeeds, for up to a minute.
@@ -26,7 +26,7 @@ pub fn eventually_within<T>(
             Err(error) if start.elapsed() >= limit => {
                 return Err(error.context(format!("waited {limit:?} until {what}")));
             }
-            // Prompt when the wait is short, and cheap when it is long.
+            // The pause grows with the wait, so short waits end promptly and long ones cost little.
             Err(_) => thread::sleep(
                 (start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(300)),
             ),

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::net::IpAddr;
+use std::panic;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use dnsxdp_tests::{
-    CommandExt, ControlPlane, CoreDns, Marker, Node, RecordType, dns, eventually, tools,
+    CommandExt, ControlPlane, CoreDns, Marker, Node, RecordType, Shared, dns, eventually, tools,
 };
 
 #[test]
@@ -61,5 +62,28 @@ fn coredns_serves_what_the_api_server_holds_and_rbac_is_enforced() -> Result<()>
     kubectl.env("KUBECONFIG", plane.unprivileged_kubeconfig());
     let refusal = kubectl.args(["get", "services"]).run().unwrap_err();
     assert!(refusal.to_string().contains("Forbidden"), "{refusal}");
+    Ok(())
+}
+
+#[test]
+fn a_shared_set_up_lasts_until_an_exclusive_scenario_fails() -> Result<()> {
+    static FOLDER: Shared<tempfile::TempDir> = Shared::new(|| Ok(tempfile::tempdir()?));
+    let current = || {
+        let mut path = None;
+        FOLDER.exclusively(|folder| {
+            path = Some(folder.path().to_owned());
+            Ok(())
+        })?;
+        anyhow::Ok(path.expect("the scenario ran"))
+    };
+    let first = current()?;
+    assert!(FOLDER.concurrently(|_| bail!("it fails")).is_err());
+    assert_eq!(current()?, first);
+
+    assert!(FOLDER.exclusively(|_| bail!("it fails")).is_err());
+    assert!(!first.exists());
+    let second = current()?;
+    assert!(panic::catch_unwind(|| FOLDER.exclusively(|_| panic!("it panics"))).is_err());
+    assert!(!second.exists() && current()?.exists());
     Ok(())
 }

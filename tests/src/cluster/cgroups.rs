@@ -30,7 +30,7 @@ impl Cgroups {
         Ok(groups)
     }
 
-    /// The files through which a process joins.
+    /// The `cgroup.procs` files, to which a process writes its id to join.
     pub fn lists(&self) -> impl Iterator<Item = PathBuf> {
         self.0.iter().map(|group| group.join("cgroup.procs"))
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use xtask::image::{Arch, Image, write_archive};
 
-use super::Libc;
+use super::libc::Libc;
 use crate::{CommandExt, tools};
 
 /// Busybox, `lookup-glibc` and `lookup-musl`. It sleeps, so it is the pods' sandbox too.

@@ -9,13 +9,22 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::cgroups::Cgroups;
-use super::{Cluster, Cni, TOOLS_IMAGE, images};
+use super::images::{self, TOOLS_IMAGE};
 use crate::{DNS_V4, NODE_V4, Netns, Process, tools};
 
+pub(super) const NODE_NAME: &str = "node";
 const POD_RANGE: &str = "10.244.0.0/24";
 const SOCKET: &str = "run/containerd/containerd.sock";
 
-/// Its fields are dropped in order: the processes, then their groups and files.
+/// The reference plugin that gives pods their network. The bandwidth plugin is chained to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cni {
+    Ptp,
+    Bridge,
+}
+
+/// The node's processes and files. The fields are dropped in order: the processes, then their
+/// groups and files.
 pub(super) struct Machine {
     pub process: Process,
     _cgroups: Cgroups,
@@ -47,7 +56,7 @@ impl Machine {
         command.current_dir(&dir);
         command.env("PATH", env::join_paths(tools::search_path())?);
         command.env("KUBECONFIG", kubeconfig);
-        command.env("NODE_NAME", Cluster::NODE_NAME);
+        command.env("NODE_NAME", NODE_NAME);
         command.env("NODE_IP", NODE_V4.to_string());
         Ok(Self {
             process: Process::spawn(command)?,
@@ -76,7 +85,7 @@ fn containerd(dir: &Path) -> Result<String> {
         disabled_plugins = ["io.containerd.internal.v1.opt"]
         [plugins."io.containerd.grpc.v1.cri"]
         sandbox_image = "{TOOLS_IMAGE}"
-        # Lowering the score takes a capability that a sandbox may lack.
+        # Lowering an OOM score takes a capability that a sandbox may lack.
         restrict_oom_score_adj = true
         [plugins."io.containerd.grpc.v1.cri".cni]
         bin_dir = {}
@@ -117,7 +126,7 @@ fn kubelet() -> Value {
         "resolvConf": "",
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",
         "makeIPTablesUtilChains": false,
-        // Nothing outside the node's namespaces can reach it.
+        // Nothing outside the node's namespaces can reach kubelet.
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
         // The machine's own disk and memory are no reason to evict.
@@ -136,7 +145,7 @@ fn kube_proxy(kubeconfig: &Path) -> Value {
         "mode": "nftables",
         "clusterCIDR": POD_RANGE,
         "oomScoreAdj": 0,
-        // Else it sets the size of the whole machine's table.
+        // Else kube-proxy resizes the whole machine's conntrack table.
         "conntrack": {"maxPerCore": 0},
     })
 }

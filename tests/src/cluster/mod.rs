@@ -16,6 +16,7 @@
 mod cgroups;
 mod chart;
 mod images;
+mod libc;
 mod machine;
 mod pod;
 
@@ -26,21 +27,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 pub use self::images::TOOLS_IMAGE;
+pub use self::libc::Libc;
+pub use self::machine::Cni;
 use self::machine::Machine;
-pub use self::pod::{Libc, Pod};
+pub use self::pod::Pod;
 use crate::{
     ControlPlane, DNS_V4, NODE_V4, Netns, RecordType, Resolver, eventually, eventually_within,
 };
 
 /// Pods take seconds to start on an idle machine, and far longer on a busy one.
 const ROLLOUT: Duration = Duration::from_mins(3);
-
-/// The reference plugin that gives pods their network. The bandwidth plugin is chained to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cni {
-    Ptp,
-    Bridge,
-}
 
 /// Whether CoreDNS logs each query, which slows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +56,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub const NODE_NAME: &str = "node";
+    pub const NODE_NAME: &str = machine::NODE_NAME;
     pub const UPLINK: &str = "uplink0";
     pub const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
     /// The cluster IP of `frontend`.
@@ -71,7 +67,7 @@ impl Cluster {
         let (netns, outside) = network(cni)?;
         let flags = [
             "--kubelet-preferred-address-types=InternalIP",
-            // The controller that would lift its taint doesn't run.
+            // The controller that would lift the node's taint doesn't run.
             "--disable-admission-plugins=TaintNodesByCondition",
         ];
         let mut plane = ControlPlane::start_with(&netns, &flags)?;
@@ -91,18 +87,15 @@ impl Cluster {
             netns,
             outside,
         };
-        let resolver = Resolver::new(&cluster.outside, DNS_V4).timeout(Duration::from_secs(1));
-        cluster.wait_until("CoreDNS knows both pods", || {
-            let reply = resolver.ask("nginx.default.svc.cluster.local", RecordType::A)?;
-            ensure!(reply.answers.len() == 2, "{reply}");
-            Ok(())
-        })?;
+        cluster.wait_for_coredns()?;
         Ok(cluster)
     }
 
     /// Waits until the pod of that name in the `default` namespace is ready.
     pub fn pod(&self, name: &str) -> Result<Pod<'_>> {
-        self.wait_until(&format!("{name} is ready"), || Pod::find(self, name))
+        self.wait_until(&format!("{name} is ready"), || {
+            Pod::find(&self.plane, &self.netns, &self.path("run/netns"), name)
+        })
     }
 
     /// Where a path of the node, given without its first slash, shows from outside.
@@ -136,12 +129,31 @@ impl Cluster {
         })
     }
 
+    /// Undoes [`stop_coredns`](Self::stop_coredns).
+    pub fn start_coredns(&self) -> Result<()> {
+        self.plane
+            .kubectl("scale -n kube-system deploy/coredns --replicas=1")?;
+        self.wait_for_coredns()
+    }
+
+    fn wait_for_coredns(&self) -> Result<()> {
+        // No hook answers over TCP.
+        let resolver = Resolver::new(&self.outside, DNS_V4)
+            .tcp()
+            .timeout(Duration::from_secs(1));
+        self.wait_until("CoreDNS knows both pods", || {
+            let reply = resolver.ask("nginx.default.svc.cluster.local", RecordType::A)?;
+            ensure!(reply.answers.len() == 2, "{reply}");
+            Ok(())
+        })
+    }
+
     /// Waits for something that takes a pod's start or end. A failure tells the node's state.
     pub fn wait_until<T>(&self, what: &str, attempt: impl FnMut() -> Result<T>) -> Result<T> {
         eventually_within(ROLLOUT, what, attempt).with_context(|| self.describe())
     }
 
-    /// The pods, the warnings and the agent's last words, to explain a failure.
+    /// The pods, the warnings and the end of the agent's log, to explain a failure.
     pub fn describe(&self) -> String {
         let sections = [
             "get pods --all-namespaces --output=wide",

@@ -2,35 +2,18 @@
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::Cluster;
-use crate::{CommandExt, DNS_V4, Netns, Resolver};
-
-/// The C library whose resolver does a lookup.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Libc {
-    Glibc,
-    Musl,
-}
-
-impl Libc {
-    pub const ALL: [Self; 2] = [Self::Glibc, Self::Musl];
-
-    pub(super) fn program(self) -> &'static str {
-        match self {
-            Self::Glibc => "lookup-glibc",
-            Self::Musl => "lookup-musl",
-        }
-    }
-}
+use super::libc::Libc;
+use crate::{CommandExt, ControlPlane, DNS_V4, Netns, Resolver};
 
 /// A ready pod in the `default` namespace that runs [`TOOLS_IMAGE`](super::TOOLS_IMAGE).
 pub struct Pod<'a> {
-    cluster: &'a Cluster,
+    plane: &'a ControlPlane,
     pub name: String,
     pub address: Ipv4Addr,
     pub netns: Netns,
@@ -39,22 +22,28 @@ pub struct Pod<'a> {
 }
 
 impl<'a> Pod<'a> {
-    pub(super) fn find(cluster: &'a Cluster, name: &str) -> Result<Self> {
+    /// `namespaces` is the folder in which the runtime mounts the pods' network namespaces.
+    pub(super) fn find(
+        plane: &'a ControlPlane,
+        node: &Netns,
+        namespaces: &Path,
+        name: &str,
+    ) -> Result<Self> {
         let path = format!("/api/v1/namespaces/default/pods/{name}");
-        let pod = cluster.plane.api.get(&path)?;
+        let pod = plane.api.get(&path)?;
         ensure!(is_ready(&pod), "{}", pod["status"]);
         let address = pod["status"]["podIP"].as_str().context("no address")?;
-        for file in fs::read_dir(cluster.path("run/netns"))? {
+        for file in fs::read_dir(namespaces)? {
             let netns = Netns::open(&file?.path())?;
             let link = &json(&netns, "address show eth0")?[0];
             if !elements(&link["addr_info"]).any(|info| info["local"] == address) {
                 continue;
             }
-            let links = json(&cluster.netns, "link show")?;
+            let links = json(node, "link show")?;
             let veth = elements(&links).find(|it| it["ifindex"] == link["link_index"]);
             let veth = veth.and_then(|veth| veth["ifname"].as_str());
             return Ok(Self {
-                cluster,
+                plane,
                 name: name.into(),
                 address: address.parse()?,
                 netns,
@@ -67,7 +56,7 @@ impl<'a> Pod<'a> {
     /// Runs a command line through `kubectl exec`. Words are split at spaces, with no quoting.
     pub fn exec(&self, line: &str) -> Result<String> {
         let line = format!("exec {} -- {line}", self.name);
-        self.cluster.plane.kubectl(&line)
+        self.plane.kubectl(&line)
     }
 
     /// What `getaddrinfo` returns in the pod, sorted.

@@ -26,7 +26,7 @@ pub struct Site {
     kubeconfig: PathBuf,
     corefile: String,
     pub client: Client,
-    /// Where its CoreDNS listens.
+    /// Where the site's CoreDNS listens.
     pub server: Ipv4Addr,
     /// A second DNS address with a marker behind it, which tells the kernel's replies apart.
     pub probe: Ipv4Addr,
@@ -81,7 +81,7 @@ impl Site {
 
     pub fn start_coredns(&self, corefile: &str) -> Result<CoreDns> {
         let mut coredns = CoreDns::spawn(&self.node.netns, corefile)?;
-        // Until all its watches have listed, it gives SERVFAIL for NXDOMAIN.
+        // Until all its watches have listed, CoreDNS gives SERVFAIL for NXDOMAIN.
         coredns.wait_until("CoreDNS has synced", || {
             let reply = self
                 .coredns()

@@ -70,7 +70,7 @@ pub fn a_pod_with_limited_bandwidth_starts_and_is_answered(cluster: &Cluster) ->
         qdiscs.contains("tbf") && qdiscs.contains("ingress"),
         "{qdiscs}"
     );
-    // The plugin's qdisc leaves no room for clsact, which kernels without tcx need.
+    // The bandwidth plugin's qdisc leaves no room for clsact, which kernels without tcx need.
     if cluster
         .agent_metrics()?
         .count("dnsxdp_hooks{kind=\"tcx\"}")?
@@ -104,6 +104,12 @@ pub fn replies_get_past_a_firewall_toward_the_pod(cluster: &Cluster) -> Result<(
 
 pub fn a_pods_name_goes_and_comes_back_with_it(cluster: &Cluster) -> Result<()> {
     let (zero, old_address) = (cluster.pod("web-0")?, cluster.pod("web-1")?.address);
+    let timed_changes = || {
+        cluster
+            .agent_metrics()?
+            .count("dnsxdp_dns_programming_duration_seconds_count")
+    };
+    let before = timed_changes()?;
     cluster
         .plane
         .kubectl("scale statefulset/web --replicas=1")?;
@@ -123,6 +129,10 @@ pub fn a_pods_name_goes_and_comes_back_with_it(cluster: &Cluster) -> Result<()> 
     let one = cluster.pod("web-1")?;
     ensure!(one.address != old_address, "it got the same address");
     wait_answered(cluster, &zero, WEB_1, one.address)?;
+    ensure!(
+        timed_changes()? > before,
+        "the endpoint's change wasn't timed"
+    );
     wait_answered(cluster, &one, WEB_0, zero.address)
 }
 
@@ -174,7 +184,7 @@ pub fn a_client_off_the_node_is_answered_by_native_xdp(cluster: &Cluster) -> Res
     })
 }
 
-/// At the level `cluster`. It leaves CoreDNS stopped.
+/// Takes an agent at the level `cluster`.
 pub fn whole_lookups_need_no_coredns(cluster: &Cluster) -> Result<()> {
     let (zero, one) = (cluster.pod("web-0")?, cluster.pod("web-1")?);
     let last_two = [format!("A {OUTSIDE}."), format!("AAAA {OUTSIDE}.")];
@@ -202,7 +212,7 @@ pub fn whole_lookups_need_no_coredns(cluster: &Cluster) -> Result<()> {
         impatient.ask(OUTSIDE, RecordType::A).is_err(),
         "CoreDNS still runs"
     );
-    Ok(())
+    cluster.start_coredns()
 }
 
 fn resolves(pod: &Pod, name: &str, expected: &[IpAddr]) -> Result<()> {

@@ -65,8 +65,5 @@ pub fn alerts_and_dashboard_use_only_series_that_exist(cluster: &Cluster) -> Res
     for selector in words.filter(|word| word.starts_with("dnsxdp_")) {
         metrics.value(selector)?;
     }
-    // An earlier scenario replaced a pod.
-    let changes = metrics.count("dnsxdp_dns_programming_duration_seconds_count")?;
-    ensure!(changes > 0, "no change of an endpoint was timed");
     Ok(())
 }

@@ -36,7 +36,7 @@ fn wait_hooked(scene: &Scene, agent: &Agent) -> Result<()> {
     wait_metric(agent, "dnsxdp_hooks", HOOKS.into())
 }
 
-/// Open descriptors, and kilobytes of heap and stack.
+/// The agent's open descriptors, and its kilobytes of heap and stack.
 fn footprint(agent: &Agent) -> Result<(usize, u64)> {
     let open = fs::read_dir(format!("/proc/{}/fd", agent.pid()))?.count();
     let status = fs::read_to_string(format!("/proc/{}/status", agent.pid()))?;
@@ -70,7 +70,7 @@ fn soak_250_veths_come_and_go_without_a_leak() -> Result<()> {
         scene.netns.ip(&format!("link delete group {group}"))?;
         add_group(&scene, &far, group)
     };
-    // So many notices overflow the agent's socket, and it has to list the interfaces again.
+    // So many netlink messages overflow the agent's socket, and it has to list the interfaces again.
     agent.signal(Signal::SIGSTOP)?;
     (0..2).try_for_each(replace)?;
     agent.signal(Signal::SIGCONT)?;

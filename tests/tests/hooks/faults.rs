@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use dnsxdp_tests::{AgentBuilder, Client, Signal};
+use dnsxdp_tests::{Client, Signal, given, scenarios};
 
 use crate::scene::{Scene, answered, descriptors, scaled, wait_answered};
 
@@ -120,44 +120,32 @@ fn three_capabilities_are_enough() -> Result<()> {
     scene.stop_cleanly(&mut agent)
 }
 
-#[test]
-fn a_start_that_cannot_work_says_what_to_do_and_leaves_nothing() -> Result<()> {
+scenarios! {
+    {
+        old_kernel: given(("setarch --uname-2.6", "", "6.1 or later")),
+        no_bpf: given(("setpriv --bounding-set=-sys_admin,-bpf", "", "BPF")),
+        no_net_admin: given(("setpriv --bounding-set=-sys_admin,-net_admin", "", "NET_ADMIN")),
+        no_perfmon: given(("setpriv --bounding-set=-sys_admin,-perfmon", "", "PERFMON")),
+        no_bpffs: given(("", "--pin-dir=/proc/pins", "mount -t bpf")),
+        no_interface: given(("", "--interface=veth0,eth9", r#"no interface "eth9""#)),
+        no_route: given(("", "--interface=auto", "no default route")),
+        no_ethernet: given(("", "--interface=tunnel", "no Ethernet frames")),
+        no_labels: given(("", "--clients=opt-in", "--manifests doesn't read")),
+    }
+    a_start_that_cannot_work_says_what_to_do_and_leaves_nothing,
+}
+
+fn a_start_that_cannot_work_says_what_to_do_and_leaves_nothing(
+    (wrapper, flags, advice): (&str, &str, &str),
+) -> Result<()> {
     let scene = Scene::new()?;
     let _client = scene.add_client()?;
     scene.netns.ip("tuntap add tunnel mode tun")?;
-    let folder = tempfile::tempdir()?;
-    let no_bpffs = format!("--pin-dir={}/pins", folder.path().display());
-    let without = |capabilities: &str| {
-        let dropped = format!("--bounding-set=-sys_admin,{capabilities}");
-        scene.wrapped_agent(&["setpriv", &dropped], "")
-    };
-    let cases: [(AgentBuilder, &str); 9] = [
-        (
-            scene.wrapped_agent(&["setarch", "--uname-2.6"], "")?,
-            "6.1 or later",
-        ),
-        (without("-bpf")?, "BPF"),
-        (without("-net_admin")?, "NET_ADMIN"),
-        (without("-perfmon")?, "PERFMON"),
-        (scene.agent(&no_bpffs)?, "mount -t bpf"),
-        (
-            scene.agent("--interface=veth0,eth9")?,
-            r#"no interface "eth9""#,
-        ),
-        (scene.agent("--interface=auto")?, "no default route"),
-        (scene.agent("--interface=tunnel")?, "no Ethernet frames"),
-        (scene.agent("--clients=opt-in")?, "--manifests doesn't read"),
-    ];
-    for (agent, advice) in cases {
-        let mut agent = agent.spawn()?;
-        let status = agent.wait()?;
-        let logs = agent.logs();
-        assert!(
-            !status.success() && logs.contains(advice),
-            "{advice}: {logs}"
-        );
-        assert!(!logs.contains("panicked"), "{logs}");
-        scene.wait_freed(&[])?;
-    }
-    Ok(())
+    let wrapper: Vec<_> = wrapper.split_whitespace().collect();
+    let mut agent = scene.wrapped_agent(&wrapper, flags)?.spawn()?;
+    let status = agent.wait()?;
+    let logs = agent.logs();
+    assert!(!status.success() && logs.contains(advice), "{logs}");
+    assert!(!logs.contains("panicked"), "{logs}");
+    scene.wait_freed(&[])
 }

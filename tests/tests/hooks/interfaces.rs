@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use dnsxdp_tests::{Agent, Hook, Marker, Netns, RecordType, eventually, tools};
+use dnsxdp_tests::{Agent, Hook, Marker, Netns, RecordType, eventually, given, scenarios, tools};
 
 use crate::program::detach_link;
 use crate::scene::{
@@ -21,7 +21,7 @@ fn with_no_flags_every_veth_into_another_namespace_is_hooked_and_later_forgotten
 
     let second = scene.add_client()?;
     wait_answered(&second, true)?;
-    // A bridge's notice that it lost a port isn't the end of that port.
+    // A bridge sends `RTM_DELLINK` when it loses a port, though the interface stays.
     let links = descriptors(&agent, "link_id")?;
     (scene.netns).ip("link set veth1 master bridge0\nlink set veth1 nomaster")?;
     let far = Netns::new()?;
@@ -30,7 +30,7 @@ fn with_no_flags_every_veth_into_another_namespace_is_hooked_and_later_forgotten
     let now = descriptors(&agent, "link_id")?;
     assert!(links.iter().all(|link| now.contains(link)));
 
-    // A link would follow an interface into another namespace, if the agent held on to it.
+    // A BPF link would follow an interface into another namespace, if the agent held on to it.
     (scene.netns).ip(&format!("link set stays netns {}", far.path().display()))?;
     drop(first);
     wait_metric(&agent, "dnsxdp_hooks", 1)?;
@@ -103,29 +103,34 @@ fn replies_follow_a_change_of_mtu() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_hook_that_something_removed_is_restored() -> Result<()> {
-    for hook in Hook::ALL {
-        let scene = Scene::new()?;
-        let client = scene.add_client()?;
-        let mut agent = scene.agent("")?.hook(hook, &client).start()?;
-        // On a veth, tc stands behind XDP. Each goes in turn.
-        let count = if hook == Hook::Tc { 1 } else { 2 };
-        for victim in 0..count {
-            let link = descriptors(&agent, "link_id")?[victim];
-            detach_link(link)?;
-            eventually("the hook is back", || {
-                let links = descriptors(&agent, "link_id")?;
-                anyhow::ensure!(links.len() == count && !links.contains(&link), "{links:?}");
-                Ok(())
-            })?;
-            wait_answered(&client, true)?;
-        }
-        agent.wait_for_log("its hook was removed")?;
-        assert_eq!(scene.xdp_program("veth0")?.is_some(), hook != Hook::Tc);
-        scene.stop_cleanly(&mut agent)?;
+scenarios! {
+    {
+        native_xdp: given(Hook::NativeXdp),
+        generic_xdp: given(Hook::GenericXdp),
+        tc: given(Hook::Tc),
     }
-    Ok(())
+    a_hook_that_something_removed_is_restored,
+}
+
+fn a_hook_that_something_removed_is_restored(hook: Hook) -> Result<()> {
+    let scene = Scene::new()?;
+    let client = scene.add_client()?;
+    let mut agent = scene.agent("")?.hook(hook, &client).start()?;
+    // On a veth, the agent adds a tc hook behind XDP. Each of the two is removed in turn.
+    let count = if hook == Hook::Tc { 1 } else { 2 };
+    for victim in 0..count {
+        let link = descriptors(&agent, "link_id")?[victim];
+        detach_link(link)?;
+        eventually("the hook is back", || {
+            let links = descriptors(&agent, "link_id")?;
+            anyhow::ensure!(links.len() == count && !links.contains(&link), "{links:?}");
+            Ok(())
+        })?;
+        wait_answered(&client, true)?;
+    }
+    agent.wait_for_log("its hook was removed")?;
+    assert_eq!(scene.xdp_program("veth0")?.is_some(), hook != Hook::Tc);
+    scene.stop_cleanly(&mut agent)
 }
 
 #[test]
@@ -133,7 +138,7 @@ fn veths_that_vanish_while_they_are_attached_disturb_nothing() -> Result<()> {
     let (scene, far) = (Scene::new()?, Netns::new()?);
     let client = scene.add_client()?;
     let mut agent = scene.agent("")?.start()?;
-    // One index throughout, so that each notice is about a veth that has already been replaced.
+    // One index throughout, so that each netlink message is about a veth that is replaced already.
     let peer = format!("peer name eth0 netns {}", far.path().display());
     let add = format!("link add brief index 500 type veth {peer}\n");
     let flicker = format!("{add}link delete brief\n").repeat(30);

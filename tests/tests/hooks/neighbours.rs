@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use dnsxdp_tests::{Client, Hook, Marker, RecordType};
+use dnsxdp_tests::{Client, Hook, Marker, RecordType, given, scenarios};
 
 use crate::program::Program;
 use crate::scene::{Scene, answered, answered_by};
@@ -16,30 +16,34 @@ pub fn gets_through(scene: &Scene, client: &Client) -> bool {
     reply.is_ok_and(|it| Marker::sent(&it)) || !scene.marker.take_datagrams().is_empty()
 }
 
-#[test]
-fn another_xdp_program_is_never_replaced_and_its_verdict_holds() -> Result<()> {
-    for (hook, mode, verdict) in [
-        (Hook::NativeXdp, "xdpdrv", Program::XDP_PASS),
-        (Hook::NativeXdp, "xdpgeneric", Program::XDP_DROP),
-        (Hook::GenericXdp, "xdpgeneric", Program::XDP_PASS),
-    ] {
-        let scene = Scene::new()?;
-        let client = scene.add_client()?;
-        let pin = Program::xdp(verdict)?.pin(&scene, "theirs")?;
-        (scene.netns).ip(&format!("link set veth0 {mode} pinned {pin}"))?;
-        let theirs = scene.xdp_program("veth0")?;
-        assert!(theirs.is_some());
-
-        let mut agent = scene.agent("")?.hook(hook, &client).start()?;
-        agent.wait_for_log("using tc instead of XDP: another XDP program is attached")?;
-        if verdict == Program::XDP_PASS {
-            assert!(answered(&client)? && gets_through(&scene, &client));
-        } else {
-            assert!(answered_by(&client.dns().timeout(Duration::from_millis(300))).is_err());
-        }
-        scene.stop_cleanly(&mut agent)?;
-        assert_eq!(scene.xdp_program("veth0")?, theirs);
+scenarios! {
+    {
+        native_and_passing: given((Hook::NativeXdp, "xdpdrv", Program::XDP_PASS)),
+        generic_and_dropping: given((Hook::NativeXdp, "xdpgeneric", Program::XDP_DROP)),
+        generic_on_a_pod: given((Hook::GenericXdp, "xdpgeneric", Program::XDP_PASS)),
     }
+    another_xdp_program_is_never_replaced_and_its_verdict_holds,
+}
+
+fn another_xdp_program_is_never_replaced_and_its_verdict_holds(
+    (hook, mode, verdict): (Hook, &str, i32),
+) -> Result<()> {
+    let scene = Scene::new()?;
+    let client = scene.add_client()?;
+    let pin = Program::xdp(verdict)?.pin(&scene, "theirs")?;
+    (scene.netns).ip(&format!("link set veth0 {mode} pinned {pin}"))?;
+    let theirs = scene.xdp_program("veth0")?;
+    assert!(theirs.is_some());
+
+    let mut agent = scene.agent("")?.hook(hook, &client).start()?;
+    agent.wait_for_log("using tc instead of XDP: another XDP program is attached")?;
+    if verdict == Program::XDP_PASS {
+        assert!(answered(&client)? && gets_through(&scene, &client));
+    } else {
+        assert!(answered_by(&client.dns().timeout(Duration::from_millis(300))).is_err());
+    }
+    scene.stop_cleanly(&mut agent)?;
+    assert_eq!(scene.xdp_program("veth0")?, theirs);
     Ok(())
 }
 
@@ -47,7 +51,7 @@ fn another_xdp_program_is_never_replaced_and_its_verdict_holds() -> Result<()> {
 fn an_uplink_without_native_xdp_gets_tc() -> Result<()> {
     let scene = Scene::new()?;
     let client = scene.add_client()?;
-    // A bridge has none. It takes the veth's place, with its addresses.
+    // A bridge has no native XDP. It takes the veth's place, with its addresses.
     let mac = client.node_mac.map(|byte| format!("{byte:02x}")).join(":");
     scene.netns.ip(&format!(
         "link add bridge0 address {mac} type bridge
@@ -75,7 +79,7 @@ fn a_tcx_program_that_was_there_first_still_judges_what_is_passed() -> Result<()
 }
 
 #[test]
-fn a_tc_filter_still_judges_what_is_passed_and_stays_afterwards() -> Result<()> {
+pub fn a_tc_filter_still_judges_what_is_passed_and_stays_afterwards() -> Result<()> {
     let scene = Scene::new()?;
     let client = scene.add_client()?;
     let pin = Program::tc(Program::TC_DROP)?.pin(&scene, "theirs")?;
@@ -92,7 +96,7 @@ fn a_tc_filter_still_judges_what_is_passed_and_stays_afterwards() -> Result<()> 
 }
 
 #[test]
-fn a_foreign_ingress_qdisc_is_kept_and_reported() -> Result<()> {
+pub fn a_foreign_ingress_qdisc_is_kept_and_reported() -> Result<()> {
     let scene = Scene::new()?;
     let (shaped, plain) = (scene.add_client()?, scene.add_client()?);
     scene.netns.run("tc qdisc add dev veth0 ingress")?;

@@ -5,13 +5,15 @@ use std::net::UdpSocket;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_tests::{Agent, Client, ControlPlane, DNS_V4, RecordType, dns, eventually, tools};
+use dnsxdp_tests::{
+    Agent, Client, ControlPlane, DNS_V4, RecordType, Shared, dns, eventually, scenarios, tools,
+};
 use serde_json::{Value, json};
 
 use crate::faults::LEAST_PRIVILEGE;
 use crate::scene::{NAME, Scene, answered, print_spread, scaled, wait_answered, wait_metric};
 
-type Scenario = fn(&mut Cluster) -> Result<()>;
+static CLUSTER: Shared<Cluster> = Shared::new(Cluster::start);
 
 struct Cluster {
     agent: Agent,
@@ -23,33 +25,27 @@ struct Cluster {
     scene: Scene,
 }
 
-#[test]
-fn soak_policies_labels_and_addresses_decide_who_is_answered() -> Result<()> {
-    let mut cluster = Cluster::start()?;
-    let scenarios: [(&str, Scenario); 7] = [
-        (
-            "new pods",
-            a_veth_is_hooked_once_its_pod_reports_the_address,
-        ),
-        ("finished pods", a_finished_or_deleted_pod_is_not_answered),
-        ("egress", an_egress_policy_must_allow_dns),
-        (
-            "ingress",
-            an_ingress_policy_on_the_dns_pods_must_admit_the_client,
-        ),
-        ("labels", the_label_opts_out),
-        ("forgery", a_forged_address_gains_nothing),
-        ("opt-in", under_opt_in_only_labelled_pods_are_hooked),
-    ];
-    for (name, scenario) in scenarios {
-        cluster.expect([true, true, true])?;
-        let outcome = scenario(&mut cluster);
-        outcome.with_context(|| format!("{name}\n{}", cluster.agent.logs()))?;
-    }
-    cluster.scene.stop_cleanly(&mut cluster.agent)
+scenarios! {
+    { in_a_cluster: with_everyone_answered() }
+    soak_a_veth_is_hooked_once_its_pod_reports_the_address,
+    a_finished_or_deleted_pod_is_not_answered,
+    an_egress_policy_must_allow_dns,
+    an_ingress_policy_on_the_dns_pods_must_admit_the_client,
+    the_label_opts_out,
+    a_forged_address_gains_nothing,
+    under_opt_in_only_labelled_pods_are_hooked,
 }
 
-fn a_veth_is_hooked_once_its_pod_reports_the_address(cluster: &mut Cluster) -> Result<()> {
+/// Each scenario starts with all three clients answered, and must leave them so.
+fn with_everyone_answered(scenario: fn(&mut Cluster) -> Result<()>) -> Result<()> {
+    CLUSTER.exclusively(|cluster| {
+        cluster.expect([true, true, true])?;
+        scenario(cluster).with_context(|| cluster.agent.logs())?;
+        cluster.expect([true, true, true])
+    })
+}
+
+fn soak_a_veth_is_hooked_once_its_pod_reports_the_address(cluster: &mut Cluster) -> Result<()> {
     let mut times = Vec::new();
     for round in 0..scaled(3, 100) {
         let (client, name) = (cluster.scene.add_client()?, format!("new-{round}"));
@@ -72,7 +68,7 @@ fn a_veth_is_hooked_once_its_pod_reports_the_address(cluster: &mut Cluster) -> R
     let pod = json!({"metadata": {"name": "host"}, "spec": spec});
     plane.api.create("/api/v1/namespaces/shop/pods", &pod)?;
     report_addresses(plane, "/api/v1/namespaces/shop/pods/host", &client)?;
-    // The watch of pods is in order, so once these show, the two above have been seen.
+    // The watch of pods is in order, so once these labels take effect, the agent has seen both pods.
     for (value, expected) in [(json!("false"), false), (Value::Null, true)] {
         cluster.label("shop/pods/a", &value)?;
         wait_answered(&cluster.a, expected)?;
@@ -184,8 +180,7 @@ fn a_forged_address_gains_nothing(cluster: &mut Cluster) -> Result<()> {
 }
 
 fn under_opt_in_only_labelled_pods_are_hooked(cluster: &mut Cluster) -> Result<()> {
-    cluster.scene.stop_cleanly(&mut cluster.agent)?;
-    cluster.agent = start_agent(&cluster.scene, &cluster.plane, "opt-in")?;
+    cluster.restart_agent("opt-in")?;
     ensure!(cluster.agent.metric("dnsxdp_hooks")? == 1);
     cluster.expect([false, false, true])?;
     cluster.label("shop/pods/a", &json!("true"))?;
@@ -193,7 +188,12 @@ fn under_opt_in_only_labelled_pods_are_hooked(cluster: &mut Cluster) -> Result<(
     cluster.label("shop", &json!("true"))?;
     cluster.expect([true, true, true])?;
     // Opting in overrides no policy.
-    cluster.isolate_a().map(drop)
+    let deny = cluster.isolate_a()?;
+
+    cluster.delete(&deny)?;
+    cluster.label("shop/pods/a", &Value::Null)?;
+    cluster.label("shop", &Value::Null)?;
+    cluster.restart_agent("all")
 }
 
 impl Cluster {
@@ -232,7 +232,13 @@ impl Cluster {
         })
     }
 
-    /// Waits until it is as given whether `a`, `b` and the uplink are answered.
+    fn restart_agent(&mut self, clients: &str) -> Result<()> {
+        self.scene.stop_cleanly(&mut self.agent)?;
+        self.agent = start_agent(&self.scene, &self.plane, clients)?;
+        Ok(())
+    }
+
+    /// Waits until the kernel answers exactly the expected ones of `a`, `b` and the uplink.
     fn expect(&self, expected: [bool; 3]) -> Result<()> {
         eventually(&format!("the answered are {expected:?}"), || {
             let found = [
@@ -252,7 +258,7 @@ impl Cluster {
         Ok(policy)
     }
 
-    /// Returns its path.
+    /// Returns the new object's API path.
     fn create_policy(&self, namespace: &str, name: &str, spec: &Value) -> Result<String> {
         let all = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies");
         (self.plane.api).create(&all, &json!({"metadata": {"name": name}, "spec": spec}))?;
@@ -288,7 +294,7 @@ fn start_agent(scene: &Scene, plane: &ControlPlane, clients: &str) -> Result<Age
         .start()
 }
 
-/// Returns its path.
+/// Returns the new object's API path.
 fn create_pod(
     plane: &ControlPlane,
     namespace: &str,
@@ -305,7 +311,7 @@ fn create_pod(
     Ok(format!("{all}/{name}"))
 }
 
-/// Does the kubelet's part.
+/// Reports the pod as running with the client's addresses, as a kubelet would.
 fn report_addresses(plane: &ControlPlane, pod: &str, client: &Client) -> Result<()> {
     let addresses = json!([{"ip": client.v4}, {"ip": client.v6}]);
     let status = json!({"status": {"phase": "Running", "podIP": client.v4, "podIPs": addresses}});

@@ -1,4 +1,4 @@
-//! Other people's BPF programs, and what other people's tools do to ours.
+//! Stand-ins for other software's BPF programs, and for what its tools do to the agent's.
 
 use std::ffi::CString;
 use std::io;
@@ -33,7 +33,7 @@ impl Program {
         Ok(Self(open(PROG_LOAD, &[pair(kind, 2), code, licence])?))
     }
 
-    /// Pins it for `ip` and `tc`, and returns the path.
+    /// Pins the program for `ip` and `tc`, and returns the path.
     pub fn pin(&self, node: &Node, name: &str) -> Result<String> {
         const OBJ_PIN: i32 = 6;
         let path = node.bpffs.path().join(name).display().to_string();
@@ -42,7 +42,7 @@ impl Program {
         Ok(path)
     }
 
-    /// Attaches it last on tcx ingress, for as long as the result lives.
+    /// Attaches the program last on tcx ingress, for as long as the result lives.
     pub fn attach_tcx(&self, node: &Node, interface: &str) -> Result<OwnedFd> {
         const LINK_CREATE: i32 = 28;
         const TCX_INGRESS: u32 = 46;
@@ -59,7 +59,7 @@ pub fn exists(program_id: u32) -> bool {
     !found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
-/// As `bpftool link detach` does.
+/// Detaches a link by its id, as `bpftool link detach` does.
 pub fn detach_link(id: u32) -> Result<()> {
     const LINK_GET_FD_BY_ID: i32 = 30;
     const LINK_DETACH: i32 = 34;
@@ -68,7 +68,7 @@ pub fn detach_link(id: u32) -> Result<()> {
     Ok(())
 }
 
-/// Two 32-bit fields, on a little-endian machine.
+/// Packs two 32-bit fields of `bpf_attr`, on a little-endian machine.
 fn pair(first: u32, second: u32) -> u64 {
     u64::from(first) | u64::from(second) << 32
 }

@@ -19,7 +19,7 @@ fn auto_is_the_interface_of_the_preferred_default_route() -> Result<()> {
          route add default via {} table 7",
         spare.v4, uplink.v4, spare.v4
     ))?;
-    // Jumbo frames take a multi-buffer program.
+    // With jumbo frames, the kernel accepts only a multi-buffer XDP program.
     uplink.set_mtu(9001)?;
     let mut agent = scene.agent("--interface=auto")?.start()?;
     assert!(answered(&uplink)? && !answered(&spare)?);

@@ -13,7 +13,7 @@ use crate::site::{dnsxdp, on_terminal};
 use crate::status::fails_with;
 
 const PODS: u8 = 20;
-/// A, AAAA and PTR of each pod, and the Service's A and AAAA. There are some more.
+/// A lower bound of what is audited: each pod's A, AAAA and PTR, and the Service's A and AAAA.
 const ANSWERS: u32 = PODS as u32 * 3 + 2;
 
 #[test]

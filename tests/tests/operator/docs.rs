@@ -1,26 +1,32 @@
 //! Runs the commands that the manual shows, in a cluster like the one that it speaks of.
 //!
-//! In a `console` block, the lines after a `$` must be among what the command prints, numbers aside.
+//! In a `console` block, the lines after a `$` must be among what the command prints. Addresses,
+//! names and TTLs must be the same; only what [`VARYING`] lists may differ.
 
 use std::env;
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use anyhow::{Context, Result, ensure};
-use dnsxdp_tests::{Agent, Client, Node, RecordType, eventually, tools};
+use anyhow::{Result, ensure};
+use dnsxdp_tests::{Agent, Client, Node, RecordType, Shared, eventually, given, scenarios, tools};
+use regex_lite::Regex;
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::explain::cluster::{Cluster, Scene};
 use crate::outcome::Outcome;
 
-const PAGES: [&str; 4] = [
-    "README.md",
-    "docs/troubleshooting.md",
-    "docs/bpftool.md",
-    "docs/commands.md",
+/// What differs from run to run, and what stands for it in the comparison.
+const VARYING: [(&str, &str); 7] = [
+    (r"key hex.*", "KEY"),
+    (r"\d{4}-\d\d-\d\dT[\d:.]+Z", "TIME"),
+    (r"\d+ s left", "LEASE"),
+    (r"\d+ queries in \d+ s, [\d.]+ a second", "RATE"),
+    (r"(?m)^ *\d+ +[\d.]+%", "COUNT"),
+    (r"[\d.]+%", "SHARE"),
+    (r"\t\d+", " COUNT"),
 ];
-/// These build or install. The `cluster` suite and `cargo xtask` itself run them.
+/// Commands that build or install. The `cluster` suite and `cargo xtask` itself run them.
 const ELSEWHERE: [&str; 7] = [
     "cargo ",
     "helm ",
@@ -66,31 +72,50 @@ fn examples(page: &str) -> Vec<Example> {
     found
 }
 
-/// Without what differs from run to run.
-fn shape(text: &str) -> String {
-    let text = text
-        .lines()
-        .map(|line| line.split("key hex").next().unwrap_or_default());
-    let words = text
-        .flat_map(str::split_whitespace)
-        .map(|word| word.replace(|character: char| character.is_ascii_digit(), ""));
-    words.collect::<Vec<_>>().join(" ")
+/// `text` without what varies, and with one space between words.
+fn comparable(text: &str) -> String {
+    let mut text = text.to_owned();
+    for (pattern, stand_in) in VARYING {
+        let pattern = Regex::new(pattern).expect("the patterns are valid");
+        text = pattern.replace_all(&text, stand_in).into_owned();
+    }
+    format!(
+        " {} ",
+        text.split_whitespace().collect::<Vec<_>>().join(" ")
+    )
 }
 
-struct Reader<'a> {
-    cluster: &'a Cluster,
+#[test]
+fn another_address_or_ttl_is_a_difference() {
+    let printed = comparable("web-0.nginx. 5 IN A 10.244.0.12\nLease 27 s left");
+    assert!(printed.contains(&comparable("web-0.nginx.  5 IN A 10.244.0.12")));
+    assert!(printed.contains(&comparable("Lease 9 s left")));
+    for shown in [
+        "web-1.nginx. 5",
+        "web-0.nginx. 30",
+        "A 10.244.0.13",
+        "A 10.244.0.1",
+    ] {
+        assert!(!printed.contains(&comparable(shown)), "{shown}");
+    }
+}
+
+/// Somebody who follows the manual, and the cluster that it speaks of.
+struct Reader {
+    _agent: Agent,
     client: Client,
-    /// Holds `dnsxdp`.
+    cluster: Cluster,
+    /// A folder for `PATH` that holds `dnsxdp`.
     bin: TempDir,
 }
 
-impl Reader<'_> {
+impl Reader {
     fn try_out(&self, example: &Example) -> Result<()> {
         let line = example
             .command
             .trim_start_matches("sudo ")
             .trim_start_matches("target/release/");
-        // The test stands in the agent's pod, or in a client's, already.
+        // `kubectl exec` is dropped, as the test enters the right network namespace itself.
         let line = line
             .split_once(" -- ")
             .filter(|_| line.starts_with("kubectl "))
@@ -139,24 +164,24 @@ impl Reader<'_> {
             .first()
             .is_some_and(|line| line.ends_with("doesn't resolve"));
         let outcome = outcome.exits(fails.into())?;
-        let printed = shape(
+        let printed = comparable(
             &format!("{}{}", outcome.stderr, outcome.stdout)
                 .replace(&pin_dir, "/sys/fs/bpf/dnsxdp"),
         );
         ensure!(
-            !printed.is_empty() || !outcome.stdout.is_empty(),
+            !printed.trim().is_empty() || !outcome.stdout.is_empty(),
             "nothing came of {outcome}"
         );
         for line in &example.output {
             ensure!(
-                printed.contains(&shape(line)),
+                printed.contains(&comparable(line)),
                 "expected {line:?} from {outcome}"
             );
         }
         Ok(())
     }
 
-    /// The client looks a pod up, as glibc would.
+    /// Runs `work` while the client keeps looking a pod up, as glibc would.
     fn under_traffic(&self, work: impl FnOnce() -> Result<Outcome> + Send) -> Result<Outcome> {
         std::thread::scope(|scope| {
             let worker = scope.spawn(work);
@@ -170,7 +195,7 @@ impl Reader<'_> {
     }
 }
 
-/// An agent of its own gets a node of its own.
+/// Runs an example of `dnsxdp run` on a new node, since this one has its agent.
 fn start_elsewhere(flags: &str) -> Result<()> {
     let node = Node::new()?;
     let _client = node.add_client()?;
@@ -188,8 +213,9 @@ fn start_elsewhere(flags: &str) -> Result<()> {
     Agent::on(&node)?.args(flags).start().map(drop)
 }
 
-#[test]
-fn the_commands_that_the_manual_shows_work_as_shown() -> Result<()> {
+static READER: Shared<Reader> = Shared::new(start_reader);
+
+fn start_reader() -> Result<Reader> {
     let cluster = Cluster::start()?;
     let client = cluster.node.add_client()?;
     cluster.plane.add_client_pod(&client, "worker")?;
@@ -217,28 +243,41 @@ fn the_commands_that_the_manual_shows_work_as_shown() -> Result<()> {
     })?;
 
     let reader = Reader {
-        cluster: &cluster,
+        _agent: agent,
         client,
+        cluster,
         bin: TempDir::new()?,
     };
     symlink(tools::agent()?, reader.bin.path().join("dnsxdp"))?;
-    let mut failures = Vec::new();
-    for page in PAGES {
-        let text = fs::read_to_string(tools::repository().join(page)).context(page)?;
-        let mut shown = examples(&text);
-        shown.retain(|example| {
-            !ELSEWHERE
-                .iter()
-                .any(|start| example.command.starts_with(start))
-        });
-        assert!(!shown.is_empty(), "{page} shows no command");
-        let failed = shown
-            .iter()
-            .filter_map(|example| Some((example, reader.try_out(example).err()?)));
-        failures.extend(
-            failed.map(|(example, error)| format!("{page}: {}: {error:#}", example.command)),
-        );
+    Ok(reader)
+}
+
+scenarios! {
+    {
+        readme: given("README.md"),
+        troubleshooting: given("docs/troubleshooting.md"),
+        bpftool: given("docs/bpftool.md"),
+        commands: given("docs/commands.md"),
     }
-    ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
-    Ok(())
+    the_commands_work_as_shown,
+}
+
+fn the_commands_work_as_shown(page: &str) -> Result<()> {
+    let mut shown = examples(&fs::read_to_string(tools::repository().join(page))?);
+    shown.retain(|example| {
+        !ELSEWHERE
+            .iter()
+            .any(|start| example.command.starts_with(start))
+    });
+    ensure!(!shown.is_empty(), "{page} shows no command");
+    // Only one `dnsxdp top` can run at a time.
+    READER.exclusively(|reader| {
+        let failures = shown.iter().filter_map(|example| {
+            let error = reader.try_out(example).err()?;
+            Some(format!("{}: {error:#}", example.command))
+        });
+        let failures: Vec<_> = failures.collect();
+        ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
+        Ok(())
+    })
 }

@@ -55,7 +55,7 @@ fn dump_prints_every_record_of_the_table_as_zone_file_text() -> Result<()> {
     site.run(&format!("dump {}", ["abcdefgh"; 28].join(".")))?
         .exits(1)?;
 
-    // It shows the maps, and not what the agent believes of them.
+    // `dump` shows the maps, and not what the agent believes of them.
     let printed = site.run(&format!("dump {STORE_0} --json"))?.json()?;
     let delete = printed["bpftool"][0]
         .as_str()

@@ -12,7 +12,7 @@ use nix::libc;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use nix::unistd::{SysconfVar, sysconf};
 
-/// How many bytes the kernel has ever put into it.
+/// How many bytes the kernel has ever put into the ring.
 pub fn produced(node: &Node) -> Result<u64> {
     const BPF_OBJ_GET: libc::c_int = 7;
     let path = CString::new(node.pin_dir().join("samples").as_os_str().as_bytes())?;

@@ -17,7 +17,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// Serves the table of cases.
+    /// Starts an agent that serves `tests/cases`.
     pub fn start(flags: &[&str]) -> Result<Self> {
         let node = Node::new()?;
         let client = node.add_client()?;
@@ -43,7 +43,7 @@ impl Site {
     }
 }
 
-/// As in the DaemonSet's pod when it is not privileged.
+/// `dnsxdp LINE`, with the capabilities that the DaemonSet's pod has when it is not privileged.
 pub fn dnsxdp(node: &Node, line: &str) -> Result<Command> {
     let mut command = node.netns.command("setpriv")?;
     command.args([

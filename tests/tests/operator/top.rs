@@ -83,7 +83,7 @@ fn the_kernel_samples_only_while_top_lives() -> Result<()> {
         samples_one()?.then_some(()).context("it doesn't")
     })?;
     top.stop(Signal::SIGKILL)?;
-    // The deadline is a second ahead at most. So few queries can't fill the ring.
+    // The sampling deadline is at most a second ahead. So few queries can't have filled the ring.
     thread::sleep(Duration::from_millis(1200));
     assert!(!samples_one()?);
     Ok(())

@@ -4,7 +4,9 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use dnsxdp_tests::objects::{Endpoint, Object, Service};
-use dnsxdp_tests::{AgentBuilder, Client, ControlPlane, RecordType, dns, eventually};
+use dnsxdp_tests::{
+    AgentBuilder, Client, ControlPlane, RecordType, Shared, dns, eventually, scenarios,
+};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -64,17 +66,42 @@ impl Cluster {
     }
 }
 
-#[test]
-fn the_agent_follows_a_real_cluster() -> Result<()> {
+/// Its namespace `store` has the ready pod `db-0`, with address 9.
+pub static CLUSTER: Shared<Cluster> = Shared::new(|| {
     let cluster = Cluster::start()?;
-    cluster.plane.create_namespace("shop")?;
-    a_stateful_sets_pods_come_move_and_go(&cluster)?;
-    flags_shape_and_limit_the_records(&cluster)?;
-    what_kubectl_prints_serves_as_a_manifest(&cluster)
+    cluster.plane.create_namespace("store")?;
+    cluster
+        .plane
+        .apply(&STATEFUL_SET.replace("shop", "store"))?;
+    eventually("the pod is in its slice", || {
+        run_pod(&cluster.plane.api, "store", "db-0", 9)?;
+        let slices = cluster
+            .plane
+            .api
+            .get("/apis/discovery.k8s.io/v1/namespaces/store/endpointslices")?;
+        ensure!(
+            slices.to_string().contains(&address(9).to_string()),
+            "{slices}"
+        );
+        Ok(())
+    })?;
+    Ok(cluster)
+});
+
+scenarios! {
+    { in_a_cluster: concurrently() }
+    a_stateful_sets_pods_come_move_and_go,
+    flags_shape_and_limit_the_records,
+    what_kubectl_prints_serves_as_a_manifest,
+}
+
+fn concurrently(scenario: fn(&Cluster) -> Result<()>) -> Result<()> {
+    CLUSTER.concurrently(scenario)
 }
 
 fn a_stateful_sets_pods_come_move_and_go(cluster: &Cluster) -> Result<()> {
     let plane = &cluster.plane;
+    plane.create_namespace("shop")?;
     let (agent, client) = cluster.agent()?;
     let agent = agent.start()?;
     let [first, second] = [0, 1].map(|n| format!("db-{n}.db.shop.svc.cluster.local"));
@@ -128,18 +155,19 @@ fn flags_shape_and_limit_the_records(cluster: &Cluster) -> Result<()> {
     }
 
     let (agent, client) = cluster.agent()?;
-    let flags = "--cluster-domain=corp.test --ttl=42 --endpoint-pod-names --namespace=default,shop";
+    let flags =
+        "--cluster-domain=corp.test --ttl=42 --endpoint-pod-names --namespace=default,store";
     let _shaped = agent.args(flags.split(' ')).start()?;
     let reply = client
         .dns()
         .ask("job-x.plain.default.svc.corp.test", RecordType::A)?;
     ensure!(dns::addresses(&reply) == [address(5)], "{reply}");
     assert_eq!(reply.answers[0].ttl, 42);
-    is_answered(&client, "db-0.db.shop.svc.corp.test", 3)?;
+    is_answered(&client, "db-0.db.store.svc.corp.test", 9)?;
     is_passed(&client, "pod.plain.other.svc.corp.test")?;
     is_passed(&client, &pod_name(&plain))?;
 
-    // Without --dns-address, it must find kube-dns although the selector leaves that out.
+    // Without --dns-address, the agent must find kube-dns although the selector leaves that out.
     let client = cluster.rig.node.add_client()?;
     let _selecting = dnsxdp_tests::Agent::on(&cluster.rig.node)?
         .hook(dnsxdp_tests::Hook::NativeXdp, &client)
@@ -150,7 +178,7 @@ fn flags_shape_and_limit_the_records(cluster: &Cluster) -> Result<()> {
             "--selector=app=db",
         ])
         .start()?;
-    is_answered(&client, "db-0.db.shop.svc.cluster.local", 3)?;
+    is_answered(&client, "db-0.db.store.svc.cluster.local", 9)?;
     is_passed(&client, &pod_name(&plain))?;
     let label = |value| json!({"metadata": {"labels": {"app": value}}});
     let (slices, services) = (plain.slice("0", []).collection(), plain.collection());
@@ -183,7 +211,7 @@ fn what_kubectl_prints_serves_as_a_manifest(cluster: &Cluster) -> Result<()> {
         let agent = agent_for(&cluster.rig.node, &client)?
             .manifests(&path)
             .start()?;
-        is_answered(&client, "db-0.db.shop.svc.cluster.local", 3)?;
+        is_answered(&client, "db-0.db.store.svc.cluster.local", 9)?;
         assert_eq!(agent.metric("dnsxdp_manifest_errors_total")?, 0, "{name}");
     }
     Ok(())

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use dnsxdp_tests::objects::{Endpoint, Object, Service};
-use dnsxdp_tests::{Agent, eventually, eventually_within, soak};
+use dnsxdp_tests::{Agent, eventually, eventually_within, scenarios, soak};
 use serde_json::json;
 
-use crate::cluster::Cluster;
+use crate::cluster::{CLUSTER, Cluster};
 use crate::support::{address, gets_answered, is_answered, run_pod};
 
-/// Requests, and bytes received.
+/// The agent's requests to the API server so far, and the bytes that it received.
 fn cost(agent: &Agent) -> Result<(u64, u64)> {
     let metrics = agent.metrics()?;
     let requests = metrics.count("dnsxdp_api_requests_total")?;
@@ -35,14 +35,19 @@ fn measure(what: &str, agents: [&Agent; 2], work: impl FnOnce() -> Result<()>) -
     Ok(bytes)
 }
 
-#[test]
-fn soak_the_cost_of_lists_of_idling_and_of_a_large_job() -> Result<()> {
-    let cluster = Cluster::start()?;
-    a_selector_keeps_a_jobs_changes_off_the_wire(&cluster, if soak() { 5000 } else { 30 })?;
-    lists_are_paged_and_compressed(&cluster, if soak() { 1500 } else { 80 })
+scenarios! {
+    { in_a_cluster: exclusively() }
+    soak_a_selector_keeps_a_jobs_changes_off_the_wire,
+    soak_lists_are_paged_and_compressed,
 }
 
-fn lists_are_paged_and_compressed(cluster: &Cluster, services: u32) -> Result<()> {
+/// Another scenario's changes would count as cost.
+fn exclusively(scenario: fn(&Cluster) -> Result<()>) -> Result<()> {
+    CLUSTER.exclusively(|cluster| scenario(cluster))
+}
+
+fn soak_lists_are_paged_and_compressed(cluster: &Cluster) -> Result<()> {
+    let services: u32 = if soak() { 1500 } else { 80 };
     let api = &cluster.plane.api;
     cluster.plane.create_namespace("large")?;
     for number in 0..services {
@@ -53,7 +58,7 @@ fn lists_are_paged_and_compressed(cluster: &Cluster, services: u32) -> Result<()
             ..Endpoint::of_pod(&name, address)
         });
         let mut slice = service.slice("0", endpoints).json();
-        // As the controller writes them. The random ids are what doesn't compress.
+        // Fill in the endpoints as the controller does. The random ids are what doesn't compress.
         for endpoint in slice["endpoints"].as_array_mut().into_iter().flatten() {
             endpoint["nodeName"] = format!("node-{}", fastrand::u16(..5000)).into();
             endpoint["targetRef"]["uid"] = format!("{:036x}", fastrand::u128(..)).into();
@@ -84,7 +89,8 @@ fn lists_are_paged_and_compressed(cluster: &Cluster, services: u32) -> Result<()
     Ok(())
 }
 
-fn a_selector_keeps_a_jobs_changes_off_the_wire(cluster: &Cluster, pods: u32) -> Result<()> {
+fn soak_a_selector_keeps_a_jobs_changes_off_the_wire(cluster: &Cluster) -> Result<()> {
+    let pods: u32 = if soak() { 5000 } else { 30 };
     let api = &cluster.plane.api;
     let ((all, client), (selecting, _unused)) = (cluster.agent()?, cluster.agent()?);
     let (all, selecting) = (all.start()?, selecting.args(["--selector=app=db"]).start()?);

@@ -12,8 +12,8 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use dnsxdp_tests::objects::{Endpoint, Service};
 use dnsxdp_tests::{
-    Agent, Api, Client, CommandExt, ControlPlane, CoreDns, Netns, Node, RecordType, Signal, dns,
-    eventually, eventually_within, soak,
+    Agent, Api, Client, CommandExt, ControlPlane, CoreDns, Netns, Node, RecordType, Shared, Signal,
+    dns, eventually, eventually_within, scenarios, soak,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -25,7 +25,7 @@ const ACCOUNTS: &str = "/api/v1/namespaces/default/serviceaccounts";
 const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
 const FLOW_CONTROL: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
 
-/// All that the agent may do.
+/// The only rights that the agents get.
 const ROLE: &str = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -95,7 +95,7 @@ impl World {
             .to_owned())
     }
 
-    /// Drops what goes to or from an address, without a word to either end.
+    /// Drops what goes to or from an address, without a reset or an ICMP error.
     fn cut(&self, server: &str) -> Result<()> {
         let rules = format!(
             "table ip cut {{ chain input {{ type filter hook input priority 0
@@ -125,11 +125,10 @@ struct Subject {
 }
 
 impl Subject {
-    fn start(
-        name: &'static str,
-        flags: &[&str],
-        (node, plane, world): (&Node, &ControlPlane, &World),
-    ) -> Result<Self> {
+    fn start(name: &'static str, flags: &[&str], cluster: &Cluster) -> Result<Self> {
+        let Cluster {
+            node, plane, world, ..
+        } = cluster;
         let (folder, client) = (TempDir::new()?, node.add_client()?);
         let server = format!("127.0.1.{}", client.v4.octets()[2] + 1);
         let (token, path) = (
@@ -220,6 +219,17 @@ impl Subject {
         Ok(())
     }
 
+    /// Fails if the witness lost a query, or saw an answer staler than the lease allows.
+    fn finish(mut self) -> Result<()> {
+        let (name, seen) = (self.name, self.witness.finish()?);
+        println!(
+            "{name}: {} queries, at most {:.1?} stale",
+            seen.queries, seen.staleness
+        );
+        ensure!(seen.staleness <= max_stale(), "{name}: {seen:?}");
+        Ok(())
+    }
+
     /// Makes the Services that [`catches_up`](Self::catches_up) changes.
     fn prepare(&self, world: &World) -> Result<()> {
         self.learns(&world.put(&format!("{}-gone", self.name))?)?;
@@ -227,10 +237,18 @@ impl Subject {
     }
 }
 
-#[test]
-fn soak_no_fault_of_the_api_server_loses_a_query_or_outlasts_the_lease() -> Result<()> {
+struct Cluster {
+    world: World,
+    /// The name that never changes, and its address.
+    steady: (String, u32),
+    _coredns: CoreDns,
+    plane: ControlPlane,
+    node: Node,
+}
+
+static CLUSTER: Shared<Cluster> = Shared::new(|| {
     let node = Node::new()?;
-    let mut plane = ControlPlane::start(&node.netns)?;
+    let plane = ControlPlane::start(&node.netns)?;
     plane.apply(ROLE)?;
     let world = World {
         api: plane.api.clone(),
@@ -238,66 +256,92 @@ fn soak_no_fault_of_the_api_server_loses_a_query_or_outlasts_the_lease() -> Resu
         history: History::default(),
         addresses: AtomicU32::new(1),
     };
-    let steady = world.put("steady")?;
-    let _coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "", ""))?;
-    let start = |name, flags| Subject::start(name, flags, (&node, &plane, &world));
-    let mut subjects = [
-        start("cut", &[])?,
-        // Several namespaces take another way to sweep.
-        start("forbidden", &["--namespace=default,kube-public"])?,
-        start("throttled", &[])?,
-        start("rotated", &[])?,
-        start("healthy", &[])?,
-    ];
-    let [cut, forbidden, throttled, rotated, healthy] = &subjects;
+    Ok(Cluster {
+        steady: world.put("steady")?,
+        _coredns: CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "", ""))?,
+        world,
+        plane,
+        node,
+    })
+});
 
-    thread::scope(|scope| {
-        let faults = [
-            scope.spawn(|| is_cut_off_silently(cut, &world)),
-            scope.spawn(|| loses_its_role(forbidden, &world)),
-            scope.spawn(|| is_told_to_slow_down(throttled, &world)),
-            scope.spawn(|| has_its_token_rotated(rotated, &world)),
+/// An agent with several namespaces has another way to find the objects that a new list lacks.
+const NAMESPACES: &[&str] = &["--namespace=default,kube-public"];
+
+scenarios! { { soak: one_agent("cut", &[]) } an_agent_is_cut_off_silently }
+scenarios! { { soak: one_agent("forbidden", NAMESPACES) } an_agent_loses_its_role }
+scenarios! { { soak: one_agent("throttled", &[]) } an_agent_is_told_to_slow_down }
+scenarios! { { soak: one_agent("rotated", &[]) } an_agent_has_its_token_rotated }
+scenarios! { { soak: one_agent("healthy", &[]) } an_agent_is_idle_and_keeps_its_lease }
+scenarios! { { soak: two_agents(["frozen", "frozen-some"]) } the_server_freezes }
+scenarios! { { soak: two_agents(["killed", "killed-some"]) } the_server_is_killed_and_forgets_its_history }
+
+/// For a fault that strikes one agent.
+fn one_agent(
+    name: &'static str,
+    flags: &[&str],
+    scenario: fn(&Subject, &World) -> Result<()>,
+) -> Result<()> {
+    CLUSTER.concurrently(|cluster| {
+        let subject = Subject::start(name, flags, cluster)?;
+        subject.learns(&cluster.steady)?;
+        scenario(&subject, &cluster.world)?;
+        subject.finish()
+    })
+}
+
+/// For a fault of the whole server. The second agent watches only some namespaces.
+fn two_agents(
+    [all, some]: [&'static str; 2],
+    scenario: fn(&mut Cluster, &[Subject]) -> Result<()>,
+) -> Result<()> {
+    CLUSTER.exclusively(|cluster| {
+        let subjects = [
+            Subject::start(all, &[], cluster)?,
+            Subject::start(some, NAMESPACES, cluster)?,
         ];
-        faults
-            .into_iter()
-            .try_for_each(|fault| fault.join().unwrap())
-    })?;
-    if soak() {
-        thread::sleep(max_stale() * 4);
-    }
-    // Three of its watches have seen no event in all this time.
-    assert_eq!(
-        healthy.witness.seen().passed,
-        None,
-        "{}",
-        healthy.agent.logs()
-    );
-    assert_eq!(healthy.agent.metric("dnsxdp_watch_errors_total")?, 0);
+        for subject in &subjects {
+            eventually("the witness has an answer", || {
+                subject.witness.seen().answered.context("it has none")
+            })?;
+        }
+        scenario(cluster, &subjects)?;
+        subjects.into_iter().try_for_each(Subject::finish)
+    })
+}
 
-    plane.apiserver.signal(Signal::SIGSTOP)?;
+/// Three of the agent's watches see no event in all this time.
+fn an_agent_is_idle_and_keeps_its_lease(subject: &Subject, _: &World) -> Result<()> {
+    thread::sleep(max_stale() * if soak() { 6 } else { 3 });
+    ensure!(
+        subject.witness.seen().passed.is_none(),
+        "{}",
+        subject.agent.logs()
+    );
+    ensure!(
+        subject.agent.metric("dnsxdp_watch_errors_total")? == 0,
+        "{}",
+        subject.agent.logs()
+    );
+    Ok(())
+}
+
+fn the_server_freezes(cluster: &mut Cluster, subjects: &[Subject]) -> Result<()> {
+    cluster.plane.apiserver.signal(Signal::SIGSTOP)?;
     let frozen = Instant::now();
     subjects
         .iter()
         .try_for_each(|one| one.lapses_in_time("frozen", frozen))?;
-    plane.apiserver.signal(Signal::SIGCONT)?;
+    cluster.plane.apiserver.signal(Signal::SIGCONT)?;
     let thawed = Instant::now();
-    subjects.iter().try_for_each(|one| one.learns(&steady))?;
+    subjects
+        .iter()
+        .try_for_each(|one| one.learns(&cluster.steady))?;
     println!("all answered again after {:.1?}", thawed.elapsed());
-
-    is_killed_and_forgets_its_history(&mut plane, &world, &subjects)?;
-
-    for subject in &mut subjects {
-        let seen = subject.witness.finish()?;
-        println!(
-            "{}: {} queries, at most {:.1?} stale",
-            subject.name, seen.queries, seen.staleness
-        );
-        ensure!(seen.staleness <= max_stale(), "{}: {seen:?}", subject.name);
-    }
     Ok(())
 }
 
-fn is_cut_off_silently(subject: &Subject, world: &World) -> Result<()> {
+fn an_agent_is_cut_off_silently(subject: &Subject, world: &World) -> Result<()> {
     subject.prepare(world)?;
     world.cut(&subject.server)?;
     let since = Instant::now();
@@ -308,7 +352,7 @@ fn is_cut_off_silently(subject: &Subject, world: &World) -> Result<()> {
     subject.catches_up(world, || world.mend())
 }
 
-fn loses_its_role(subject: &Subject, world: &World) -> Result<()> {
+fn an_agent_loses_its_role(subject: &Subject, world: &World) -> Result<()> {
     subject.prepare(world)?;
     world.api.delete(&format!("{BINDINGS}/{}", subject.name))?;
     subject.agent.wait_for_log("RBAC forbids reading")?;
@@ -319,7 +363,7 @@ fn loses_its_role(subject: &Subject, world: &World) -> Result<()> {
     subject.catches_up(world, || world.bind(subject.name))
 }
 
-fn is_told_to_slow_down(subject: &Subject, world: &World) -> Result<()> {
+fn an_agent_is_told_to_slow_down(subject: &Subject, world: &World) -> Result<()> {
     subject.prepare(world)?;
     let no_seats = json!({"metadata": {"name": "no-seats"}, "spec": {"type": "Limited", "limited": {
         "nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"},
@@ -345,8 +389,8 @@ fn is_told_to_slow_down(subject: &Subject, world: &World) -> Result<()> {
         Ok(())
     })?;
 
-    // Even so, one request at a time gets through. Be that one, with a body that doesn't end. Each
-    // of these ends when its input is closed.
+    // Even so, one request at a time gets through. kubectl takes that seat, with an endless body.
+    // Each kubectl ends when its input is closed.
     let review = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
     let mut kubectl = world.netns.command("kubectl")?;
     kubectl.env("KUBECONFIG", subject.token.with_file_name("kubeconfig"));
@@ -354,7 +398,7 @@ fn is_told_to_slow_down(subject: &Subject, world: &World) -> Result<()> {
     kubectl.stdin(Stdio::piped()).stderr(Stdio::null());
     let (mut hogs, mut next_try) = (Vec::new(), Instant::now());
     eventually("the lease has run out", || {
-        // A try may lose the seat to a watch, and can't tell.
+        // One kubectl may lose the seat to a watch and can't tell, so start another now and then.
         if Instant::now() >= next_try {
             hogs.push(kubectl.spawn()?);
             next_try = Instant::now() + Duration::from_secs(4);
@@ -375,7 +419,7 @@ fn is_told_to_slow_down(subject: &Subject, world: &World) -> Result<()> {
 }
 
 /// The old token is revoked before the new one is written, which is the worst order.
-fn has_its_token_rotated(subject: &Subject, world: &World) -> Result<()> {
+fn an_agent_has_its_token_rotated(subject: &Subject, world: &World) -> Result<()> {
     subject.prepare(world)?;
     world.api.delete(&format!("{ACCOUNTS}/{}", subject.name))?;
     let token = world.sign_up(subject.name)?;
@@ -387,11 +431,11 @@ fn has_its_token_rotated(subject: &Subject, world: &World) -> Result<()> {
 }
 
 /// A new server keeps no history from before its start, so an agent that missed a change gets 410.
-fn is_killed_and_forgets_its_history(
-    plane: &mut ControlPlane,
-    world: &World,
+fn the_server_is_killed_and_forgets_its_history(
+    cluster: &mut Cluster,
     subjects: &[Subject],
 ) -> Result<()> {
+    let Cluster { plane, world, .. } = cluster;
     let doomed = world.put("doomed")?;
     subjects.iter().try_for_each(|one| one.learns(&doomed))?;
     world.cut("127.0.1.0/24")?;
@@ -406,6 +450,7 @@ fn is_killed_and_forgets_its_history(
         .iter()
         .try_for_each(|one| one.lapses_in_time("killed", since))?;
     plane.restart_apiserver()?;
+    world.api = plane.api.clone();
     let (restarted, retries) = (Instant::now(), requests(&subjects[0])? - before);
     // Each of 5 watches waits at least 1.5 s between tries, once it has made 4.
     let most = 5 * (6 + since.elapsed().as_secs());

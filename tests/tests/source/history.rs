@@ -46,7 +46,7 @@ fn a_cluster_that_is_never_quiet_keeps_its_lease() -> Result<()> {
 #[test]
 fn deletes_that_compaction_has_erased_are_swept() -> Result<()> {
     let rig = Rig::new()?;
-    // The watch cache would still have them.
+    // The watch cache would still have the deletions.
     let flags = ["--watch-cache=false", "--etcd-compaction-interval=1s"];
     let plane = ControlPlane::start_with(&rig.node.netns, &flags)?;
     let no_slice = put(&plane, "no-slice", 1)?;

@@ -4,44 +4,51 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use dnsxdp_tests::frames::{judge_payload, raw_query, with_edns};
-use dnsxdp_tests::{Hook, Marker, Message, RecordType, Resolver, ResponseCode, tools};
+use dnsxdp_tests::{
+    Hook, Marker, Message, RecordType, Resolver, ResponseCode, given, scenarios, tools,
+};
 
-use crate::Bed;
+use crate::bed::Bed;
 
 const LEVELS: [&str; 3] = ["pod-a", "headless", "cluster"];
 
-#[test]
-fn every_case_holds_with_native_xdp() -> Result<()> {
-    check_all(Hook::NativeXdp)
+scenarios! {
+    {
+        native_xdp: given(Hook::NativeXdp),
+        generic_xdp: given(Hook::GenericXdp),
+        tc: given(Hook::Tc),
+    }
+    every_case_holds_at_pod_a,
+    every_case_holds_at_headless,
+    every_case_holds_at_cluster,
 }
 
-#[test]
-fn every_case_holds_with_generic_xdp() -> Result<()> {
-    check_all(Hook::GenericXdp)
+fn every_case_holds_at_pod_a(hook: Hook) -> Result<()> {
+    check_all(hook, 0)
 }
 
-#[test]
-fn every_case_holds_with_tc() -> Result<()> {
-    check_all(Hook::Tc)
+fn every_case_holds_at_headless(hook: Hook) -> Result<()> {
+    check_all(hook, 1)
 }
 
-fn check_all(hook: Hook) -> Result<()> {
+fn every_case_holds_at_cluster(hook: Hook) -> Result<()> {
+    check_all(hook, 2)
+}
+
+/// `level` is an index into [`LEVELS`].
+fn check_all(hook: Hook, level: usize) -> Result<()> {
     let table = fs::read_to_string(tools::cases().join("expected.tsv"))?;
     let rows: Vec<_> = table.lines().skip(1).collect();
     assert!(rows.len() > 70);
     let mut failures = Vec::new();
-    for (level, name) in LEVELS.into_iter().enumerate() {
-        let bed = Bed::start(hook, &["--answer", name])?;
-        // Without offload, the client's kernel verifies each reply's checksum.
-        for offload in [true, false] {
-            bed.client.set_offload(offload)?;
-            for (family, dns) in [("IPv4", bed.client.dns()), ("IPv6", bed.client.dns6())] {
-                for row in &rows {
-                    if let Err(error) = check(&bed, &dns, level, row) {
-                        failures.push(format!(
-                            "{name}, {family}, offload {offload}: {row:.90}: {error:#}"
-                        ));
-                    }
+    let bed = Bed::start(hook, &["--answer", LEVELS[level]])?;
+    // Without offload, the client's kernel verifies each reply's checksum.
+    for offload in [true, false] {
+        bed.client.set_offload(offload)?;
+        for (family, dns) in [("IPv4", bed.client.dns()), ("IPv6", bed.client.dns6())] {
+            for row in &rows {
+                if let Err(error) = check(&bed, &dns, level, row) {
+                    failures.push(format!("{family}, offload {offload}: {row:.90}: {error:#}"));
                 }
             }
         }

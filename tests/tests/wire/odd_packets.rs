@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use dnsxdp_tests::frames::{
     Checksum, Datagram, Envelope, judge_payload, judge_reply, raw_query, with_edns,
 };
-use dnsxdp_tests::{Hook, Marker, Message, RecordType, eventually};
+use dnsxdp_tests::{Hook, Marker, Message, RecordType, eventually, scenarios};
 use etherparse::{IpFragOffset, Ipv4Header};
 use nix::sys::socket::{self, MsgFlags, sockopt};
 
-use crate::Bed;
+use crate::bed::Bed;
 use crate::tap::Tap;
 
 const POD: &str = "store-0.store.statefulset.svc.cluster.local";
@@ -20,33 +20,26 @@ fn query(name: &str) -> Vec<u8> {
     raw_query(name.split('.').map(str::as_bytes), RecordType::A.into())
 }
 
-#[test]
-fn odd_packets_fare_well_with_native_xdp() -> Result<()> {
-    check_all(Hook::NativeXdp)
+scenarios! {
+    {
+        native_xdp: hooked_with(Hook::NativeXdp),
+        generic_xdp: hooked_with(Hook::GenericXdp),
+        tc: hooked_with(Hook::Tc),
+    }
+    padded_and_tagged_frames_are_answered,
+    fragments_pass,
+    a_query_split_over_two_buffers_is_answered,
+    a_batch_of_segments_loses_no_query,
+    any_tailroom_is_enough,
+    a_checksum_is_finished_unless_left_to_the_nic,
+    a_reply_over_the_mtu_passes,
 }
 
-#[test]
-fn odd_packets_fare_well_with_generic_xdp() -> Result<()> {
-    check_all(Hook::GenericXdp)
+fn hooked_with(hook: Hook, scenario: fn(&Bed) -> Result<()>) -> Result<()> {
+    scenario(&Bed::start(hook, &[])?)
 }
 
-#[test]
-fn odd_packets_fare_well_with_tc() -> Result<()> {
-    check_all(Hook::Tc)
-}
-
-fn check_all(hook: Hook) -> Result<()> {
-    let bed = Bed::start(hook, &[])?;
-    padding_and_tags(&bed).context("padding and tags")?;
-    fragments(&bed).context("fragments")?;
-    split_buffer(&bed).context("a split buffer")?;
-    segmentation(&bed, hook).context("segmentation")?;
-    every_size_of_buffer(&bed).context("tailroom")?;
-    checksums(&bed, hook).context("checksums")?;
-    small_mtu(&bed).context("a small MTU")
-}
-
-fn padding_and_tags(bed: &Bed) -> Result<()> {
+fn padded_and_tagged_frames_are_answered(bed: &Bed) -> Result<()> {
     let tap = Tap::open(&bed.client)?;
     for envelope in [Envelope::IPV4, Envelope::IPV6] {
         let plain = envelope.around(&query(POD));
@@ -67,7 +60,7 @@ fn padding_and_tags(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
-fn fragments(bed: &Bed) -> Result<()> {
+fn fragments_pass(bed: &Bed) -> Result<()> {
     let tap = Tap::open(&bed.client)?;
     let frame = Envelope::IPV4.around(&query(POD));
     let (mut header, datagram) = Ipv4Header::from_slice(&frame[14..])?;
@@ -86,8 +79,8 @@ fn fragments(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
-/// What is added to a corked datagram goes to a page of its own.
-fn split_buffer(bed: &Bed) -> Result<()> {
+/// The kernel puts what is added to a corked datagram into a page of its own.
+fn a_query_split_over_two_buffers_is_answered(bed: &Bed) -> Result<()> {
     let (socket, query) = (bed.client.dns().socket()?, query(POD));
     socket::send(
         socket.as_raw_fd(),
@@ -101,12 +94,12 @@ fn split_buffer(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
-/// A batch passes whole, unless native XDP makes the sender cut it up first.
-fn segmentation(bed: &Bed, hook: Hook) -> Result<()> {
+/// A `UDP_SEGMENT` batch passes whole, unless native XDP makes the sender cut it up first.
+fn a_batch_of_segments_loses_no_query(bed: &Bed) -> Result<()> {
     let (socket, query) = (bed.client.dns().socket()?, query(POD));
     socket::setsockopt(&socket, sockopt::UdpGsoSegment, &query.len().try_into()?)?;
     socket.send(&query.repeat(3))?;
-    let passes = hook != Hook::NativeXdp;
+    let passes = bed.hook != Hook::NativeXdp;
     for _ in 0..3 {
         let mut reply = [0; 512];
         let len = socket.recv(&mut reply)?;
@@ -119,8 +112,8 @@ fn segmentation(bed: &Bed, hook: Hook) -> Result<()> {
     Ok(())
 }
 
-/// The room behind a packet depends on its length. Each query is answered, and counted once.
-fn every_size_of_buffer(bed: &Bed) -> Result<()> {
+/// The tailroom behind a packet depends on its length. Each query is answered, and counted once.
+fn any_tailroom_is_enough(bed: &Bed) -> Result<()> {
     let counts = || {
         Ok::<_, anyhow::Error>((
             bed.counted("records")?,
@@ -145,10 +138,10 @@ fn every_size_of_buffer(bed: &Bed) -> Result<()> {
 }
 
 /// A receiver trusts a checksum that was left to a NIC, so look at the field itself.
-fn checksums(bed: &Bed, hook: Hook) -> Result<()> {
+fn a_checksum_is_finished_unless_left_to_the_nic(bed: &Bed) -> Result<()> {
     for offload in [true, false] {
         bed.client.set_offload(offload)?;
-        let left_to_nic = offload && hook == Hook::Tc;
+        let left_to_nic = offload && bed.hook == Hook::Tc;
         for dns in [bed.client.dns(), bed.client.dns6()] {
             let tap = Tap::open(&bed.client)?;
             assert_eq!(dns.ask(POD, RecordType::A)?.answers.len(), 1);
@@ -163,7 +156,7 @@ fn checksums(bed: &Bed, hook: Hook) -> Result<()> {
     Ok(())
 }
 
-fn small_mtu(bed: &Bed) -> Result<()> {
+fn a_reply_over_the_mtu_passes(bed: &Bed) -> Result<()> {
     bed.client.set_mtu(500)?;
     eventually("the large reply is left to the stack", || {
         let reply = bed

@@ -22,7 +22,7 @@ pub type Answer = Vec<String>;
 
 struct Version<T> {
     objects: Objects<T>,
-    /// When the write that ended it was acknowledged.
+    /// When the write that ended this version was acknowledged.
     until: Option<Instant>,
 }
 
@@ -43,7 +43,7 @@ impl<T> Timeline<T> {
         &self.0.last().unwrap().objects
     }
 
-    /// Call it before the write: from then on both versions are right.
+    /// Call this before the API write. From then on, the old and the new version are both right.
     pub fn begin(&mut self, name: &str, object: Option<T>) {
         let mut objects = self.now().clone();
         match object {
@@ -56,7 +56,7 @@ impl<T> Timeline<T> {
         });
     }
 
-    /// Call it after the write: from then on only the last version is true.
+    /// Call this after the API write. From then on, only the last version is true.
     pub fn commit(&mut self) {
         let earlier = self.0.iter_mut().rev().skip(1);
         for version in earlier.take_while(|version| version.until.is_none()) {

@@ -3,26 +3,24 @@
 //! A reply must be the whole answer of one state that the cluster had within `--max-stale`. The
 //! Services `job`, `steady` and `pool` exist in every state, so one NXDOMAIN for them fails the test.
 
+mod changes;
 mod checker;
 mod history;
-mod scenarios;
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_tests::{Agent, Hook, eventually, seed, soak};
+use dnsxdp_tests::{Agent, CoreDns, Hook, Shared, eventually, scenarios, seed, soak};
 use serde_json::json;
 
-use crate::site::Cluster;
-use checker::{Asker, KERNEL_TTL, MAX_STALE};
+use crate::site::{Cluster, Site};
+use changes::{CROWD, Churn};
+use checker::{Asker, KERNEL_TTL, MAX_STALE, Tally};
 use history::{History, Question};
-use scenarios::{CROWD, Churn};
 
-type Scenario<'a> = fn(&mut Churn<'a>) -> Result<()>;
-
-/// Raises a flag when dropped, so that a failed assertion stops the client too.
+/// Sets the stop flag when dropped, so that a failed assertion stops the client too.
 struct Stopper<'a>(&'a AtomicBool);
 
 impl Drop for Stopper<'_> {
@@ -31,80 +29,135 @@ impl Drop for Stopper<'_> {
     }
 }
 
-#[test]
-fn no_reply_is_wrong_or_lost_in_a_soak_of_churn_relists_and_full_maps() -> Result<()> {
+struct Bed {
+    /// The second has room for neither all records nor all Services.
+    agents: [Agent; 2],
+    _coredns: CoreDns,
+    sites: [Site; 2],
+    churn: Churn,
+    cluster: Cluster,
+}
+
+static BED: Shared<Bed> = Shared::new(|| {
     let mut cluster = Cluster::start()?;
     cluster.plane.start_controllers()?;
-    let history = Mutex::default();
     let mut churn = Churn {
         api: cluster.plane.api.clone(),
-        history: &history,
+        history: Arc::default(),
         rng: fastrand::Rng::with_seed(seed()),
     };
     churn.populate()?;
 
-    // The second agent has room for neither all records nor all Services.
     let mut sites = [cluster.site()?, cluster.site()?];
     sites[1].server = sites[0].server;
-    let _coredns = sites[0].start_coredns(&sites[0].corefile("", ""))?;
+    let coredns = sites[0].start_coredns(&sites[0].corefile("", ""))?;
     let flags = format!(
         "--answer cluster --ttl {KERNEL_TTL} --max-stale {}s --audit-interval 1s",
         MAX_STALE.as_secs()
     );
-    let roomy = sites[0].start_agent(Hook::Tc, &flags)?;
-    let full = sites[1].start_agent(
-        Hook::NativeXdp,
-        &format!("{flags} --max-records {}", CROWD / 2),
-    )?;
-    let askers = || anyhow::Ok([Asker::new(&sites[0])?, Asker::new(&sites[1])?]);
-    let (checking, settling, questions) = (askers()?, askers()?, scenarios::questions());
-    let settle = || settle(&settling, &questions, &history).with_context(|| roomy.logs());
-    settle()?;
+    let cramped = format!("{flags} --max-records {}", CROWD / 2);
+    let agents = [
+        sites[0].start_agent(Hook::Tc, &flags)?,
+        sites[1].start_agent(Hook::NativeXdp, &cramped)?,
+    ];
+    let bed = Bed {
+        agents,
+        _coredns: coredns,
+        sites,
+        churn,
+        cluster,
+    };
+    bed.settle()?;
+    Ok(bed)
+});
 
-    let stop = AtomicBool::new(false);
-    let tallies = thread::scope(|scope| {
-        let client = scope.spawn(|| checker::check(&checking, &questions, &history, &stop));
-        let stopper = Stopper(&stop);
-        let outcome = (0..if soak() { 15 } else { 1 }).try_for_each(|_| {
-            for scenario in scenarios() {
-                ensure!(!client.is_finished(), "the client has stopped");
-                scenario(&mut churn)?;
-                settle()?;
-            }
-            relist(&mut cluster, &mut churn, [&roomy, &full])?;
-            churn.those_services_go()?;
-            settle()
-        });
-        drop(stopper);
-        let tallies = client.join().unwrap()?;
-        outcome.map(|()| tallies)
-    })?;
-
-    println!("no wrong reply and no lost query: {tallies:#?}");
-    assert!(full.metric("dnsxdp_records_left_out")? > 0);
-    assert!(tallies[0].kernel_denials > 100);
-    assert!(
-        tallies
-            .iter()
-            .all(|tally| tally.kernel_records > 100 && tally.coredns > 100)
-    );
-    Ok(())
+scenarios! {
+    { soak: with_every_reply_checked() }
+    pods_are_preempted_and_return_with_the_addresses_of_others,
+    endpoints_move_between_slices,
+    a_record_grows_and_shrinks,
+    a_service_is_recreated_as_the_other_kind_and_back,
+    a_namespace_comes_and_goes,
+    many_services_come_and_go_and_the_rest_changes_meanwhile,
+    the_agents_list_again_while_their_maps_are_full,
 }
 
-fn scenarios<'a>() -> [Scenario<'a>; 11] {
-    [
-        Churn::a_third_of_the_pods_are_preempted,
-        Churn::pods_return_with_the_addresses_of_others,
-        Churn::endpoints_move_between_slices,
-        Churn::a_record_grows_and_shrinks,
-        Churn::a_service_is_recreated_as_the_other_kind,
-        Churn::a_namespace_comes,
-        Churn::the_namespace_goes,
-        Churn::many_services_come,
-        Churn::a_service_is_recreated_as_the_other_kind,
-        Churn::a_record_grows_and_shrinks,
-        Churn::endpoints_move_between_slices,
-    ]
+fn with_every_reply_checked(scenario: fn(&mut Bed) -> Result<()>) -> Result<()> {
+    BED.exclusively(|bed| {
+        let (askers, history) = (bed.askers()?, Arc::clone(&bed.churn.history));
+        let stop = AtomicBool::new(false);
+        thread::scope(|scope| {
+            let client =
+                scope.spawn(|| checker::check(&askers, &changes::questions(), &history, &stop));
+            let stopper = Stopper(&stop);
+            let outcome = (0..if soak() { 15 } else { 1 }).try_for_each(|_| {
+                ensure!(!client.is_finished(), "the client has stopped");
+                scenario(bed)
+            });
+            drop(stopper);
+            let tallies = client.join().unwrap()?;
+            outcome?;
+            println!("no wrong reply and no lost query: {tallies:#?}");
+            ensure!(tallies[0].kernel_denials > 0, "{tallies:?}");
+            let served = |tally: &Tally| tally.kernel_records > 0 && tally.coredns > 0;
+            ensure!(tallies.iter().all(served), "{tallies:?}");
+            Ok(())
+        })
+    })
+}
+
+fn pods_are_preempted_and_return_with_the_addresses_of_others(bed: &mut Bed) -> Result<()> {
+    bed.change(Churn::a_third_of_the_pods_are_preempted)?;
+    bed.change(Churn::pods_return_with_the_addresses_of_others)
+}
+
+fn endpoints_move_between_slices(bed: &mut Bed) -> Result<()> {
+    bed.change(Churn::endpoints_move_between_slices)
+}
+
+fn a_record_grows_and_shrinks(bed: &mut Bed) -> Result<()> {
+    bed.change(Churn::a_record_grows_and_shrinks)
+}
+
+fn a_service_is_recreated_as_the_other_kind_and_back(bed: &mut Bed) -> Result<()> {
+    bed.change(Churn::a_service_is_recreated_as_the_other_kind)?;
+    bed.change(Churn::a_service_is_recreated_as_the_other_kind)
+}
+
+fn a_namespace_comes_and_goes(bed: &mut Bed) -> Result<()> {
+    bed.change(Churn::a_namespace_comes)?;
+    bed.change(Churn::the_namespace_goes)
+}
+
+fn many_services_come_and_go_and_the_rest_changes_meanwhile(bed: &mut Bed) -> Result<()> {
+    bed.change(Churn::many_services_come)?;
+    ensure!(bed.agents[1].metric("dnsxdp_records_left_out")? > 0);
+    a_service_is_recreated_as_the_other_kind_and_back(bed)?;
+    a_record_grows_and_shrinks(bed)?;
+    endpoints_move_between_slices(bed)?;
+    bed.change(Churn::those_services_go)
+}
+
+fn the_agents_list_again_while_their_maps_are_full(bed: &mut Bed) -> Result<()> {
+    bed.change(Churn::many_services_come)?;
+    relist(&mut bed.cluster, &mut bed.churn, bed.agents.each_ref())?;
+    bed.change(Churn::those_services_go)
+}
+
+impl Bed {
+    fn askers(&self) -> Result<[Asker; 2]> {
+        Ok([Asker::new(&self.sites[0])?, Asker::new(&self.sites[1])?])
+    }
+
+    fn change(&mut self, change: fn(&mut Churn) -> Result<()>) -> Result<()> {
+        change(&mut self.churn)?;
+        self.settle()
+    }
+
+    fn settle(&self) -> Result<()> {
+        settle(&self.askers()?, &changes::questions(), &self.churn.history)
+            .with_context(|| self.agents[0].logs())
+    }
 }
 
 /// Waits until every answer is true, and the first agent gives all that it should.

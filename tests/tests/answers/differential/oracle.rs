@@ -30,8 +30,8 @@ pub fn decode_reference(bytes: &[u8]) -> anyhow::Result<Message> {
     Ok(reply)
 }
 
-/// Equal apart from order, compression and the SOA's serial. The question and the answers' owners
-/// must have the same letter case too.
+/// Replies must be equal apart from order, compression and the SOA's serial. The question and the
+/// answers' owners must have the same letter case too.
 pub fn same(ours: &Message, theirs: &Message) -> bool {
     let asked = theirs.queries[0].name();
     ours.metadata == theirs.metadata

@@ -13,18 +13,19 @@ const RARE_TYPES: [u16; 12] = [2, 5, 6, 12, 13, 15, 16, 43, 64, 65, 255, 257];
 
 #[derive(Debug)]
 pub struct Question {
-    /// In lower case.
+    /// The name, in lower case.
     pub name: String,
     pub kind: RecordType,
-    /// The size of reply that it allows.
+    /// The largest reply that the query allows.
     pub limit: usize,
-    /// Whether it has only what resolvers and `dig` send, so that the kernel has no excuse.
+    /// Whether the query has only what resolvers and `dig` send, so that the kernel may not pass it
+    /// as odd.
     pub plain: bool,
     pub bytes: Vec<u8>,
 }
 
 impl Question {
-    /// `place` becomes the low byte of its id.
+    /// `place` becomes the low byte of the query's id.
     pub fn random(rng: &mut Rng, world: &World, place: u8) -> Self {
         let (name, kind) = loop {
             let (mut name, kind) = likely(rng, world);
@@ -75,7 +76,7 @@ impl Question {
     }
 }
 
-/// Returns the limit, and whether the record is plain.
+/// Returns the largest reply that the OPT record allows, and whether resolvers send such a record.
 fn add_opt(rng: &mut Rng, bytes: &mut Vec<u8>) -> (usize, bool) {
     const COOKIE: &[u8] = b"\0\x0a\0\x08cookie!!";
     const OTHERS: [&[u8]; 6] = [

@@ -9,7 +9,8 @@ use dnsxdp_tests::objects::{Endpoint, Kind, Service, Slice};
 use fastrand::Rng;
 
 const LONG: &str = "a-label-of-the-full-sixty-three-characters-0123456789-0123456-z";
-/// Few names, so that they meet; some are words that mean something elsewhere in a name.
+/// Few names, so that random objects and questions often share one; some are words that mean
+/// something elsewhere in a name.
 pub const NAMESPACES: [&str; 5] = ["default", "prod", "svc", "pod", LONG];
 pub const SERVICES: [&str; 8] = [
     "web",
@@ -60,7 +61,7 @@ pub fn pod_address(rng: &mut Rng, ipv6: bool) -> IpAddr {
 
 #[derive(Default)]
 pub struct World {
-    /// Both by namespace and name.
+    /// Services and slices are both keyed by namespace and name.
     pub services: BTreeMap<(String, String), Service>,
     pub slices: BTreeMap<(String, String), Slice>,
     cluster_ips: u16,
@@ -132,7 +133,7 @@ impl World {
             _ => {}
         }
         slice.endpoints.retain(|_| rng.u8(..3) > 0);
-        // The large ones lie around the limits of a reply, and sometimes share one hostname.
+        // The large slices lie around the limits of a reply, and sometimes share one hostname.
         let added = match rng.u8(..12) {
             0 => rng.usize(15..90),
             _ => rng.usize(..5),

@@ -1,7 +1,7 @@
 //! What happens to a busy cluster.
 
 use std::net::IpAddr;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use dnsxdp_tests::objects::{Endpoint, Kind, Object, Service, Slice};
@@ -13,14 +13,14 @@ use super::history::{History, Question};
 
 const PODS: u8 = 48;
 const SLICES: usize = 3;
-/// Scarce, so that one pod's old address soon is another's.
+/// Addresses are scarce, so that one pod's old address soon is another's.
 const ADDRESSES: u8 = 56;
 pub const CROWD: u8 = 40;
 
 /// Changes the cluster and its history together.
-pub struct Churn<'a> {
+pub struct Churn {
     pub api: Api,
-    pub history: &'a Mutex<History>,
+    pub history: Arc<Mutex<History>>,
     pub rng: Rng,
 }
 
@@ -60,7 +60,7 @@ pub fn questions() -> Vec<Question> {
     questions
 }
 
-impl Churn<'_> {
+impl Churn {
     pub fn populate(&mut self) -> Result<()> {
         for name in ["job", "steady", "pool", "db"] {
             self.put_service(&service(name))?;
@@ -118,7 +118,7 @@ impl Churn<'_> {
         Ok(())
     }
 
-    /// Each is in both slices for a moment, so its name exists throughout.
+    /// Each endpoint is in both slices for a moment, so its name exists throughout.
     pub fn endpoints_move_between_slices(&mut self) -> Result<()> {
         for _ in 0..10 {
             let mut slices = self.job_slices();
@@ -142,7 +142,7 @@ impl Churn<'_> {
         Ok(())
     }
 
-    /// From headless to a cluster IP, or back.
+    /// Changes the Service `db` from headless to a cluster IP, or back.
     pub fn a_service_is_recreated_as_the_other_kind(&mut self) -> Result<()> {
         let mut db = Service::clone(&self.history.lock().unwrap().services.now()["db"]);
         self.remove_service(&db)?;
@@ -159,7 +159,7 @@ impl Churn<'_> {
             &json!({"metadata": {"name": "tenant"}}),
         )?;
         self.put_service(&service("tenant"))?;
-        // It shares an address with a pod of the job.
+        // This endpoint shares an address with a pod of the job.
         self.put_slice(&service("tenant").slice("0", [Endpoint::named("x", pod_address(1))]))
     }
 
