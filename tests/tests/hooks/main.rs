@@ -2,6 +2,7 @@
 
 mod churn;
 mod faults;
+mod guest;
 mod interfaces;
 mod neighbours;
 mod old_kernel;

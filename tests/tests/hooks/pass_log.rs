@@ -15,7 +15,7 @@ fn lines(agent: &Agent, reason: &str) -> usize {
 }
 
 #[test]
-fn each_reason_is_logged_at_a_bounded_rate() -> Result<()> {
+pub fn each_reason_is_logged_at_a_bounded_rate() -> Result<()> {
     let scene = Scene::new()?;
     let client = scene.add_client()?;
     for hook in [Hook::Tc, Hook::GenericXdp] {
