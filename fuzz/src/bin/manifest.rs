@@ -1,6 +1,6 @@
 //! Feeds any bytes to the manifest reader.
 //!
-//! Beyond not crashing, hanging or exhausting memory, it must place every fault within the file,
+//! Beyond not crashing, hanging or exhausting memory, the reader must place every fault within the file,
 //! and find the same objects in the same content written another way.
 #![no_main]
 #![allow(
@@ -29,8 +29,8 @@ fn check(bytes: &[u8]) {
         Ok(manifest) => manifest,
         Err(fault) => return check_fault(bytes, &fault),
     };
-    for flaw in &manifest.flaws {
-        check_fault(bytes, flaw);
+    for warning in &manifest.warnings {
+        check_fault(bytes, warning);
     }
     if let Ok(strict) = strict {
         assert_same("strict JSON", &manifest, &strict);
@@ -44,8 +44,8 @@ fn check(bytes: &[u8]) {
         assert_eq!(parse::manifest(utf16, Format::Any).as_ref(), Ok(&manifest));
     }
 
-    // A repeated key is a flaw, and a tree of values would hide it.
-    if manifest.flaw_count == 0
+    // A repeated key gives a warning, and a tree of values would hide it.
+    if manifest.warning_count == 0
         && let Ok(values) = parse::values(bytes.into(), Format::Any)
     {
         let documents: Vec<_> = values.iter().map(ToString::to_string).collect();

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dnsxdp_tests::objects::Service;
+use dnsxdp_tests::objects::{Object, Service};
 use dnsxdp_tests::{Agent, Client, Hook, eventually, eventually_within, soak};
 use tempfile::TempDir;
 
@@ -200,6 +200,40 @@ fn soak_large_clusters_are_served_under_a_memory_cap() -> Result<()> {
         );
     }
     Ok(())
+}
+
+#[test]
+fn a_small_file_that_expands_to_millions_of_addresses_is_refused_under_a_memory_cap() -> Result<()>
+{
+    let (rig, folder) = (Rig::new()?, TempDir::new()?);
+    let (db, file) = (
+        Service::headless("default", "db"),
+        folder.path().join("db.yaml"),
+    );
+    fs::write(&file, manifest(&db, 1))?;
+    let mut agent = Agent::wrapped(&rig.node, &["prlimit", &format!("--data={}", 128 << 20)])?
+        .hook(Hook::Tc, &rig.client)
+        .dns_addresses()
+        .manifests(&file)
+        .start()?;
+
+    let addresses: Vec<_> = (0..1000).map(|n| address(n).to_string()).collect();
+    let expanding = format!(
+        "{}\n---\nkind: EndpointSlice\n\
+         metadata: {{name: db-0, labels: {{kubernetes.io/service-name: db}}}}\n\
+         endpoints: [&e {{hostname: pod, addresses: [{}]}}{}]\n",
+        db.json(),
+        addresses.join(","),
+        ",*e".repeat(4000)
+    );
+    swap_in(&file, expanding)?;
+    agent.wait_for_log("db.yaml, line 5: anchors and aliases expand to over")?;
+    agent.ensure_running()?;
+    assert_eq!(agent.metric("dnsxdp_manifest_errors_total")?, 1);
+    is_answered(&rig.client, &pod_name(&db), 1)?;
+
+    swap_in(&file, manifest(&db, 2))?;
+    gets_answered(&rig.client, &pod_name(&db), 2)
 }
 
 #[test]

@@ -138,8 +138,8 @@ fn a_broken_or_oversized_file_stops_the_start_and_says_why() -> Result<()> {
     File::create(at("huge.yaml"))?.set_len(1 << 40)?;
     for (name, message) in [
         ("quote.yaml", "quote.yaml, line 2: "),
-        ("comma.json", "comma.json, line 3: "),
-        ("aliases.yaml", "aliases expand to over 64 MiB"),
+        ("comma.json", "line 2: JSON allows no trailing comma"),
+        ("aliases.yaml", "aliases expand to over 200000 values"),
         ("deep.json", "nest over 100 deep"),
         ("huge.yaml", "over 512 MiB"),
         ("absent.yaml", "absent.yaml: No such file"),

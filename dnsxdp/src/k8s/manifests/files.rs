@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nix::{errno::Errno, libc};
 
-use super::parse::{Format, shown};
+use super::parse::{Format, printable_path};
 
 const MAX_FILE_BYTES: u64 = 512 << 20;
 const MAX_FILES: usize = 20_000;
@@ -50,7 +50,7 @@ pub type Scan = BTreeMap<PathBuf, Stamp>;
 
 /// `path` itself, or the manifests directly in it. Symlinks are followed.
 pub fn scan(path: &Path) -> Result<Scan> {
-    let unusable = || format!("can't read the manifests at {}", shown(path));
+    let unusable = || format!("can't read the manifests at {}", printable_path(path));
     let metadata = fs::metadata(path).with_context(unusable)?;
     if !metadata.is_dir() {
         ensure!(
@@ -71,12 +71,14 @@ pub fn scan(path: &Path) -> Result<Scan> {
             Ok(_) => {}
             // A ConfigMap's link dangles for a moment when its key is removed.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => return Err(error).context(format!("can't read {}", shown(&file))),
+            Err(error) => {
+                return Err(error).context(format!("can't read {}", printable_path(&file)));
+            }
         }
         ensure!(
             found.len() <= MAX_FILES,
             "{} holds over {MAX_FILES} manifests, which is the limit; join some with `---`",
-            shown(path)
+            printable_path(path)
         );
     }
     Ok(found)
@@ -125,7 +127,7 @@ pub fn read(path: &Path) -> Result<Content> {
         let stamp = Stamp::of(&file.metadata()?);
         Ok(Content { bytes, stamp })
     };
-    read().with_context(|| format!("can't read {}", shown(path)))
+    read().with_context(|| format!("can't read {}", printable_path(path)))
 }
 
 /// Whether some process has the file open for writing. Half a YAML file is often valid YAML.

@@ -90,7 +90,7 @@ pub fn objects(path: &Path, warn: impl Fn(&str)) -> Result<Vec<Value>> {
         let format = files::format(&file);
         let parsed = parse::values(bytes.clone(), format);
         objects.extend(parsed.map_err(|fault| anyhow::anyhow!(fault.in_file(&file)))?);
-        for fault in parse::manifest(bytes, format).map_or_else(|it| vec![it], |it| it.flaws) {
+        for fault in parse::manifest(bytes, format).map_or_else(|it| vec![it], |it| it.warnings) {
             warn(&fault.in_file(&file));
         }
     }

@@ -12,7 +12,7 @@ use prometheus_client::metrics::counter::Counter;
 
 use super::{
     files::{self, Scan, Stamp},
-    parse::{self, Manifest, shown},
+    parse::{self, Manifest, printable_path},
 };
 use crate::{
     k8s::objects::{Change, ClusterDns, EndpointSlice, Service},
@@ -78,7 +78,7 @@ impl Store {
             tracing::warn!(
                 "{} holds no Service yet. In a folder, only the *.yaml, *.yml and *.json files \
                  directly inside count",
-                shown(path)
+                printable_path(path)
             );
         }
         Ok(store)
@@ -155,9 +155,9 @@ impl Store {
             entry.read = Some(stamp);
             match parsed {
                 Ok(manifest) => {
-                    self.errors.inc_by(manifest.flaw_count);
-                    for flaw in &manifest.flaws {
-                        tracing::warn!("{}", flaw.in_file(&path));
+                    self.errors.inc_by(manifest.warning_count);
+                    for warning in &manifest.warnings {
+                        tracing::warn!("{}", warning.in_file(&path));
                     }
                     entry.good = manifest;
                     pass.changed = true;
@@ -224,7 +224,10 @@ impl Entry {
             return false;
         }
         if self.open.is_none() {
-            tracing::info!("waiting for the writer of {} to close it", shown(path));
+            tracing::info!(
+                "waiting for the writer of {} to close it",
+                printable_path(path)
+            );
         }
         let open = self.open.filter(|(seen, _)| *seen == stamp);
         let (_, since) = *self.open.insert(open.unwrap_or((stamp, Instant::now())));

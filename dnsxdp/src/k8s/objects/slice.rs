@@ -1,12 +1,14 @@
 use std::{net::IpAddr, time::SystemTime};
 
 use compact_str::CompactString;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de};
 
 use super::{Key, Object, Protocol, service::canonical};
 
 /// The longest DNS label. CoreDNS names an endpoint after its address if its pod's name is longer.
 const MAX_LABEL: usize = 63;
+/// The longest DNS name.
+const MAX_NAME: usize = 253;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "ApiSlice")]
@@ -117,8 +119,19 @@ struct ApiAnnotations {
 struct ApiEndpoint {
     addresses: Option<Vec<CompactString>>,
     conditions: Option<ApiConditions>,
+    #[serde(default, deserialize_with = "hostname")]
     hostname: Option<CompactString>,
     target_ref: Option<ApiReference>,
+}
+
+/// Each address of an endpoint gets a copy of its hostname, so the length needs a bound.
+fn hostname<'de, D: Deserializer<'de>>(field: D) -> Result<Option<CompactString>, D::Error> {
+    match Option::<CompactString>::deserialize(field)? {
+        Some(name) if name.len() > MAX_NAME => {
+            Err(de::Error::custom("the hostname is longer than a DNS name"))
+        }
+        name => Ok(name),
+    }
 }
 
 #[derive(Deserialize)]

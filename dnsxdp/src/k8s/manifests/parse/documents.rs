@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use super::{Fault, line_at};
+use super::fault::{Fault, line_at};
 
-/// One object.
+/// One Kubernetes object, still as JSON.
 pub struct Document<'a> {
     pub kind: &'a str,
     pub api_version: Option<&'a str>,
@@ -21,7 +21,7 @@ impl Document<'_> {
         Fault::new(self.line(), cause)
     }
 
-    /// For an error from deserializing `json`.
+    /// Places an error from deserializing `json` in the file.
     pub fn fault_at(&self, error: &serde_json::Error) -> Fault {
         Fault::from_json(self.line(), error)
     }
@@ -46,6 +46,7 @@ struct Header<'a> {
     endpoints: Option<IgnoredAny>,
 }
 
+/// Calls `take` with each object in `file`, in order.
 pub fn for_each(
     file: &str,
     mut take: impl FnMut(Document<'_>) -> Result<(), Fault>,
@@ -65,7 +66,7 @@ pub fn for_each(
     Ok(())
 }
 
-/// `found` has the kind and version that its list gives it, if any.
+/// Descends into lists. `found` carries the kind and version that its enclosing list implies, if any.
 fn visit(
     found: &Document<'_>,
     take: &mut impl FnMut(Document<'_>) -> Result<(), Fault>,
@@ -93,7 +94,7 @@ fn visit(
     };
 
     if document.kind.is_empty() {
-        // A chart's values and the like are none of our business. But kubectl writes `kind` after
+        // A chart's values and other documents without a kind are skipped. But kubectl writes `kind` after
         // `items` and `endpoints`, so this is also what a dump looks like that was cut short.
         let content = header.spec.is_some() || header.endpoints.is_some();
         let versioned = header.api_version.is_some();

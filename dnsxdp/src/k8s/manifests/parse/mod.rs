@@ -1,53 +1,36 @@
-//! From the bytes of a file to objects. It does no I/O.
+//! Parses the bytes of a manifest into objects, without I/O.
 //!
 //! YAML is rewritten as JSON with every value on its original line. From there on, a manifest takes
 //! the same path as a reply of the API server, and an error's line is the line in the file.
 
 mod documents;
+mod fault;
 #[cfg(test)]
 mod tests;
 mod text;
 mod yaml;
 
-use std::path::Path;
-
 use compact_str::CompactString;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::k8s::objects::{EndpointSlice, Labels, Object, Service, decode, printable};
+use crate::k8s::objects::{EndpointSlice, Labels, Object, Service, decode};
 use documents::Document;
+pub use fault::{Fault, printable_path};
+pub use text::Format;
 
-/// How deep maps and lists may nest.
-const MAX_DEPTH: usize = 100;
-/// How many flaws of a file are described. All are counted.
-const MAX_FLAWS: usize = 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    /// YAML or JSON.
-    Any,
-    /// JSON only. A slip in JSON is often YAML that means something else.
-    Json,
-}
-
-/// Something wrong in a file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
-    /// From 1.
-    pub line: usize,
-    pub cause: String,
-}
+/// How many of a file's warnings are kept for the log. All are counted.
+const MAX_WARNINGS: usize = 10;
 
 /// The Services and slices of one file.
 #[derive(Debug, Default, PartialEq)]
 pub struct Manifest {
-    /// Each with its own labels.
+    /// Each Service with its own labels, for `--selector`.
     pub services: Vec<(Service, Labels)>,
     pub slices: Vec<EndpointSlice>,
-    /// The first of the objects that are of no use as they stand.
-    pub flaws: Vec<Fault>,
-    pub flaw_count: u64,
+    /// Faults that spoil one object but not the file, up to [`MAX_WARNINGS`].
+    pub warnings: Vec<Fault>,
+    pub warning_count: u64,
 }
 
 pub fn manifest(bytes: Vec<u8>, format: Format) -> Result<Manifest, Fault> {
@@ -57,7 +40,7 @@ pub fn manifest(bytes: Vec<u8>, format: Format) -> Result<Manifest, Fault> {
     Ok(manifest)
 }
 
-/// The objects of all kinds, whole.
+/// The objects of every kind in a file, with all their fields.
 pub fn values(bytes: Vec<u8>, format: Format) -> Result<Vec<Value>, Fault> {
     let json = text::to_json(bytes, format)?;
     let mut values = Vec::new();
@@ -117,7 +100,7 @@ impl Manifest {
             let key = &service.key;
             let what =
                 format!("the labels of Service {key} are malformed, so --selector sees none");
-            self.flaw(|| document.fault_at(error).in_context(&what));
+            self.warn(|| document.fault_at(error).in_context(&what));
         }
         self.services.push((service, labels.unwrap_or_default()));
         Ok(())
@@ -127,14 +110,14 @@ impl Manifest {
         let (slice, readable) = self.read::<EndpointSlice>(document)?;
         let key = &slice.key;
         if readable && slice.doubtful {
-            self.flaw(|| {
+            self.warn(|| {
                 document.fault(format!(
                     "EndpointSlice {key} has an address that isn't an IP address in its standard \
                      form, so the names of its Service pass"
                 ))
             });
         } else if readable && slice.service.is_none() {
-            self.flaw(|| {
+            self.warn(|| {
                 document.fault(format!(
                     "EndpointSlice {key} belongs to no Service; give it the label \
                      kubernetes.io/service-name"
@@ -146,7 +129,7 @@ impl Manifest {
         Ok(())
     }
 
-    /// Such an object matches no query, which would otherwise go unexplained.
+    /// Warns of a name that Kubernetes would refuse: no query matches it, which would puzzle the user.
     fn check_names<'a>(
         &mut self,
         document: &Document<'_>,
@@ -156,7 +139,7 @@ impl Manifest {
         let illegal =
             |name: &&CompactString| !(1..=63).contains(&name.len()) || !name.bytes().all(legal);
         if let Some(name) = names.into_iter().find(illegal) {
-            self.flaw(|| {
+            self.warn(|| {
                 document.fault(format!(
                     "{name:?} can't name a Service or namespace, so this {} gives no records; use \
                      up to 63 lower-case letters, digits and dashes",
@@ -166,8 +149,8 @@ impl Manifest {
         }
     }
 
-    /// The object and `true`, or its stand-in and `false`. Without a name there is no telling which
-    /// answers it affects, so that breaks the file.
+    /// Returns the object and `true`, or the stand-in for a malformed one and `false`. An object
+    /// without a name might affect any answer, so it breaks the whole file.
     fn read<T: Object>(&mut self, document: &Document<'_>) -> Result<(T, bool), Fault> {
         let malformed = match decode(document.json) {
             Ok(object) => return Ok((object, true)),
@@ -179,53 +162,15 @@ impl Manifest {
             return Err(fault(format!("can't read the name of this {kind}")));
         };
         let key = stand_in.key();
-        self.flaw(|| fault(format!("{kind} {key} is malformed, so its names pass")));
+        self.warn(|| fault(format!("{kind} {key} is malformed, so its names pass")));
         Ok((stand_in, false))
     }
 
-    /// Lazy, because finding a line takes a pass over the file.
-    fn flaw(&mut self, describe: impl FnOnce() -> Fault) {
-        self.flaw_count += 1;
-        if self.flaws.len() < MAX_FLAWS {
-            self.flaws.push(describe());
+    /// `describe` runs only for a warning that is kept, as finding its line scans the file.
+    fn warn(&mut self, describe: impl FnOnce() -> Fault) {
+        self.warning_count += 1;
+        if self.warnings.len() < MAX_WARNINGS {
+            self.warnings.push(describe());
         }
     }
-}
-
-impl Fault {
-    fn new(line: usize, cause: impl Into<String>) -> Self {
-        let cause = cause.into();
-        Self { line, cause }
-    }
-
-    fn in_context(self, what: &str) -> Self {
-        Self::new(self.line, format!("{what}: {}", self.cause))
-    }
-
-    /// For an error in JSON that starts on `first_line`.
-    fn from_json(first_line: usize, error: &serde_json::Error) -> Self {
-        let text = error.to_string();
-        let position = format!(" at line {} column {}", error.line(), error.column());
-        let cause = text.strip_suffix(&position).unwrap_or(&text);
-        Self::new(first_line + error.line().saturating_sub(1), cause)
-    }
-
-    pub fn in_file(&self, path: &Path) -> String {
-        format!(
-            "{}, line {}: {}",
-            shown(path),
-            self.line,
-            printable(&self.cause)
-        )
-    }
-}
-
-/// A path, fit for a log.
-pub fn shown(path: &Path) -> String {
-    printable(&path.to_string_lossy())
-}
-
-/// The line that `offset` is on.
-fn line_at(text: &str, offset: usize) -> usize {
-    1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..offset]).count()
 }

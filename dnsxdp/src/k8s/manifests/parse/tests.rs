@@ -1,4 +1,4 @@
-use std::fmt::Write;
+use std::{fmt::Write, path::Path};
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
@@ -79,11 +79,10 @@ fn the_ways_in_which_people_have_manifests_all_mean_the_same() {
         "- addresses: [10.0.0.1]\n  hostname: db-0\n- addresses: [10.0.0.2]\n",
         "- &first\n  addresses: [10.0.0.1]\n  hostname: db-0\n  conditions: {ready: true}\n- <<: *first\n",
     );
-    let forms: [(&str, Vec<u8>); 18] = [
+    let forms: [(&str, Vec<u8>); 17] = [
         ("CRLF and a BOM", windows.clone().into()),
         ("UTF-16LE", utf16(&windows, u16::to_le_bytes)),
         ("UTF-16BE", utf16(&windows, u16::to_be_bytes)),
-        ("UTF-16 without a BOM", utf16(PLAIN, u16::to_le_bytes)),
         ("Latin-1", [b"# caf\xe9\n", PLAIN.as_bytes()].concat()),
         (
             "joined files",
@@ -121,6 +120,92 @@ fn a_name_or_label_that_looks_like_a_number_or_a_boolean_is_text() {
     let found = read("kind: Service\nmetadata: {name: no, namespace: 7, labels: {v: 2}}").unwrap();
     assert_eq!(found.services[0].0.key, Key::new("7", "no"));
     assert_eq!(found.services[0].1.get("v"), Some("2"));
+
+    for spelling in [
+        "1.10", "1e3", "0x1f", "007", "1_0", "+1", "Off", "y", ".inf",
+    ] {
+        let text = format!(
+            "# é\nkind: Service\nx: &x {spelling}\nmetadata:\n  name: a\n  labels:\n    \
+             plain: {spelling} # why\n    alias: *x\n    <<: {{merged: *x}}\n"
+        );
+        let labels = &read(text).unwrap().services[0].1;
+        let values: Vec<_> = labels.iter().map(|(_, value)| value).collect();
+        assert_eq!(values, [spelling; 3]);
+    }
+}
+
+#[test]
+fn other_kinds_may_hold_any_yaml() {
+    let deepest = format!("{}1{}", "{a: ".repeat(99), "}".repeat(99));
+    for spec in [
+        "{name: {type: string}, labels: {a: [1]}}",
+        "{~: 1, 2: 3, true: 4}",
+        "[!Ref a, !Sub {a: b}, !!binary /w==, 2001-01-01, 99999999999999999999999]",
+        &deepest,
+    ] {
+        let text = format!("kind: Other\nspec: {spec}\n---\n{PLAIN}");
+        assert_eq!(read(text), read(PLAIN), "{spec}");
+    }
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_named() {
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let fault = read(utf16(PLAIN, order)).unwrap_err();
+        assert!(fault.cause.contains("UTF-16 without a byte order mark"));
+    }
+}
+
+#[test]
+fn a_comment_or_a_trailing_comma_in_json_is_named() {
+    for (text, format, line, cause) in [
+        ("{\n// why\n\"a\": 1}", Format::Json, 2, "comment"),
+        ("{\n// why\n\"a\": 1}", Format::Any, 2, "comment"),
+        ("/* why */ {}", Format::Any, 1, "comment"),
+        ("{\"é\": 1 /* why */}", Format::Json, 1, "comment"),
+        ("{}\r\n# why", Format::Json, 2, "comment"),
+        ("{\n\"a\": 1,\r\n}", Format::Json, 2, "trailing comma"),
+        ("{\"a\": [1, ]}", Format::Json, 1, "trailing comma"),
+        ("{\"a\": \"//,\" ]", Format::Json, 1, "expected `,`"),
+    ] {
+        let fault = manifest(text.into(), format).unwrap_err();
+        assert!(
+            fault.line == line && fault.cause.contains(cause),
+            "{text}: {fault:?}"
+        );
+    }
+}
+
+/// A slice whose first endpoint has 1,000 addresses, followed by `count` times `copy`.
+fn aliased_slice(copy: &str, count: usize) -> String {
+    let addresses = vec!["10.0.0.1"; 1000].join(",");
+    let copies = format!("- {copy}\n").repeat(count);
+    format!(
+        "---\nkind: EndpointSlice\nmetadata: {{name: a}}\nendpoints:\n- &e {{addresses: [{addresses}]}}\n{copies}"
+    )
+}
+
+#[test]
+fn aliases_are_expanded_up_to_a_limit_for_the_whole_file() {
+    let found = read(aliased_slice("*e", 10)).unwrap();
+    assert_eq!(found.slices[0].endpoints.len(), 11_000);
+
+    let long_text = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(200));
+    for text in [
+        aliased_slice("<<: *e", 70).repeat(3),
+        aliased_slice("*e", 70).repeat(3),
+        long_text,
+    ] {
+        let fault = read(text).map(drop).unwrap_err();
+        assert!(fault.cause.contains("aliases expand"), "{fault:?}");
+    }
+}
+
+#[test]
+fn a_huge_hostname_is_not_copied_to_each_address() {
+    let found = read(PLAIN.replace("db-0", &"a".repeat(254))).unwrap();
+    assert!(found.slices[0].doubtful && found.slices[0].endpoints.is_empty());
+    assert!(found.warnings[0].cause.contains("hostname"));
 }
 
 #[test]
@@ -148,7 +233,7 @@ fn a_broken_file_gives_the_line_and_the_cause() {
             "is spelt",
         ),
         (PLAIN.replace("db-0", "*nowhere"), 19, "anchor"),
-        (PLAIN.replace("db-0", "\0"), 19, "isn't text"),
+        (PLAIN.replace("db-0", "\0"), 19, "no text at all"),
         (
             "apiVersion: v1\nitems:\n- kind: Pod\n".into(),
             1,
@@ -156,8 +241,8 @@ fn a_broken_file_gives_the_line_and_the_cause() {
         ),
         ("\n\nhello".into(), 3, "expected a Kubernetes object"),
         ("a: &a [*a]".into(), 1, "its own anchor"),
-        ("a: 1\nb: {<<: 3}".into(), 2, "takes a map"),
-        (laughs, 22, "aliases expand"),
+        ("a: 1\nb: {<<: 3}".into(), 2, "merge value"),
+        (laughs, 16, "aliases expand"),
         ("[".repeat(100_000), 1, "100 deep"),
         ("[".repeat(101) + &"]".repeat(101), 1, "100 deep"),
         ("- ".repeat(100_000), 1, "100 deep"),
@@ -175,23 +260,27 @@ fn a_broken_file_gives_the_line_and_the_cause() {
 #[test]
 fn a_malformed_object_is_reported_at_its_line_and_its_names_pass() {
     let found = read(PLAIN.replace("ready: false", "ready: maybe")).unwrap();
-    assert_eq!(found.flaws[0].line, 22);
+    assert_eq!(found.warnings[0].line, 22);
     assert!(found.slices[0].doubtful && found.slices[0].belongs_to(&found.services[0].0.key));
 
     let found = read(PLAIN.replace("clusterIP: None", "clusterIP: [None]")).unwrap();
-    assert_eq!(found.flaws[0].line, 7);
+    assert_eq!(found.warnings[0].line, 7);
     assert_eq!(found.services[0].0.kind, ServiceKind::ClusterIp(Vec::new()));
 
     let found = read(PLAIN.replace("namespace: default", "namespace: Default")).unwrap();
     assert_eq!(
-        found.flaws.iter().map(|flaw| flaw.line).collect::<Vec<_>>(),
+        found
+            .warnings
+            .iter()
+            .map(|warning| warning.line)
+            .collect::<Vec<_>>(),
         [1, 9]
     );
 
     for address in ["10.0.0.01", "db.example", "'FD00::1'", "'::ffff:10.0.0.1'"] {
         let found = read(PLAIN.replace("10.0.0.1", address)).unwrap();
         assert!(
-            found.slices[0].doubtful && found.flaw_count == 1,
+            found.slices[0].doubtful && found.warning_count == 1,
             "{address}"
         );
     }
@@ -202,8 +291,12 @@ fn a_services_malformed_labels_are_reported_and_its_names_stay() {
     for labels in ["labels: {a: b}\n  labels: {a: c}", "\n  labels: [a]"] {
         let text = PLAIN.replacen("namespace: default", labels, 1);
         let found = read(text).unwrap();
-        assert_eq!((found.flaw_count, found.flaws[0].line), (1, 6), "{labels}");
-        assert!(found.flaws[0].cause.contains("--selector"));
+        assert_eq!(
+            (found.warning_count, found.warnings[0].line),
+            (1, 6),
+            "{labels}"
+        );
+        assert!(found.warnings[0].cause.contains("--selector"));
         assert_eq!(found.services[0].0.kind, ServiceKind::Headless);
     }
 }
@@ -212,7 +305,7 @@ fn a_services_malformed_labels_are_reported_and_its_names_stay() {
 fn text_from_a_file_stays_on_one_line_of_the_log() {
     let text =
         "kind: Service\nmetadata: {name: \"a\\nb\"}\nspec: {ports: [{protocol: \"\\e[2J\\n\"}]}";
-    let message = read(text).unwrap().flaws[0].in_file(Path::new("a\nb.yaml"));
+    let message = read(text).unwrap().warnings[0].in_file(Path::new("a\nb.yaml"));
     assert!(!message.contains(char::is_control), "{message:?}");
 }
 
@@ -222,8 +315,8 @@ proptest! {
     /// JSON is YAML, so serde_json is an independent reader of it.
     #[test]
     fn the_rewriting_of_yaml_keeps_every_value(value in any_value()) {
-        let json = yaml::to_json(&format!("{value:#}")).unwrap();
-        prop_assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), value);
+        let json = yaml::to_json(format!("[{value:#}]")).unwrap();
+        prop_assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), json!([value]));
     }
 }
 

@@ -1,67 +1,86 @@
-//! Encodings, and the choice between JSON and YAML.
+//! Turns a file's bytes into text, and chooses between JSON and YAML.
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use std::borrow::Cow;
+
 use serde::de::IgnoredAny;
 
-use super::{Fault, Format, MAX_DEPTH, line_at, yaml};
+use super::{
+    fault::{Fault, MAX_DEPTH, line_at},
+    yaml,
+};
 
-const BOM: char = '\u{feff}';
+const BYTE_ORDER_MARK: char = '\u{feff}';
 const NO_BREAK_SPACE: char = '\u{a0}';
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// YAML or JSON.
+    Any,
+    /// JSON only. A typo in JSON is often valid YAML with another meaning.
+    Json,
+}
 
 /// Returns a series of valid JSON values, each on the lines that it has in the file.
 pub fn to_json(bytes: Vec<u8>, format: Format) -> Result<String, Fault> {
-    let text = decode(bytes);
-    if let Some(offset) = memchr::memchr(0, text.as_bytes()) {
-        let cause = "this isn't text; save the file as UTF-8 or UTF-16";
+    let mut text = decode(bytes);
+    if let Some(offset) = text.find('\0') {
+        let cause = "this is UTF-16 without a byte order mark, or no text at all; save the file \
+                     as UTF-8";
         return Err(Fault::new(line_at(&text, offset), cause));
     }
-    if format == Format::Json || text.trim_start().starts_with(['{', '[']) {
-        match syntax_error(&text) {
-            None => return check_depth(text),
-            // If it is too deep as well, that is the more useful thing to hear.
-            Some(error) if format == Format::Json => {
-                return check_depth(text).and(Err(Fault::from_json(1, &error)));
-            }
-            Some(_) => {}
-        }
-    }
-    let json = yaml::to_json(&text)?;
-    debug_assert!(syntax_error(&json).is_none(), "{json}");
-    // Aliases can make it deeper than it was written.
-    check_depth(json)
-}
-
-fn syntax_error(json: &str) -> Option<serde_json::Error> {
-    let mut values = serde_json::Deserializer::from_str(json).into_iter::<IgnoredAny>();
-    values.find_map(Result::err)
-}
-
-/// Bytes that aren't valid become U+FFFD. Names are ASCII, so that touches only comments and such.
-fn decode(bytes: Vec<u8>) -> String {
-    let encoding = match (Encoding::for_bom(&bytes), bytes.as_slice()) {
-        (Some((encoding, _)), _) => encoding,
-        (None, [1..=0x7f, 0, ..]) => UTF_16LE,
-        (None, [0, 1..=0x7f, ..]) => UTF_16BE,
-        (None, _) => UTF_8,
-    };
-    let mut text = if encoding == UTF_8 {
-        String::from_utf8(bytes)
-            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
-    } else {
-        encoding.decode_without_bom_handling(&bytes).0.into_owned()
-    };
     // Files joined with `cat` have marks in the middle too.
-    if text.contains(BOM) {
-        text.retain(|character| character != BOM);
+    if text.contains(BYTE_ORDER_MARK) {
+        text.retain(|character| character != BYTE_ORDER_MARK);
     }
-    // Copied from a web page, these look like indentation but would become part of a key.
+    // Copied from a web page, no-break spaces look like indentation but would become part of a key.
     if text.contains(NO_BREAK_SPACE) {
         text = text.replace(NO_BREAK_SPACE, " ");
     }
-    text
+
+    if format == Format::Any && !text.trim_start().starts_with(['{', '[', '/']) {
+        return yaml::to_json(text);
+    }
+    let mut values = serde_json::Deserializer::from_str(&text).into_iter::<IgnoredAny>();
+    let Some(error) = values.find_map(Result::err) else {
+        return check_depth(&text).map(|()| text);
+    };
+    let (before, after) = split_at_error(&text, &error);
+    let fault = |cause| Err(Fault::new(error.line(), cause));
+    match format {
+        // YAML has no such comments either, and would read one as part of the next key.
+        _ if after.starts_with(b"//") || after.starts_with(b"/*") => fault(COMMENT),
+        Format::Any => yaml::to_json(text),
+        Format::Json if after.starts_with(b"#") => fault(COMMENT),
+        Format::Json if before.ends_with(b",") && matches!(after, [b'}' | b']', ..]) => {
+            let line = line_at(&text, before.len());
+            Err(Fault::new(line, "JSON allows no trailing comma; remove it"))
+        }
+        Format::Json => check_depth(&text).and(Err(Fault::from_json(1, &error))),
+    }
 }
 
-fn check_depth(json: String) -> Result<String, Fault> {
+const COMMENT: &str = "JSON allows no comment; remove it";
+
+/// Reads UTF-8, unless a byte order mark names another encoding. Invalid bytes become U+FFFD. Names
+/// are ASCII, so that touches only comments and the like.
+fn decode(bytes: Vec<u8>) -> String {
+    if let Cow::Owned(converted) = encoding_rs::UTF_8.decode(&bytes).0 {
+        return converted;
+    }
+    // Taking the buffer over spares a second copy of a large file.
+    String::from_utf8(bytes).expect("encoding_rs borrows only valid UTF-8")
+}
+
+/// The text before the byte that `error` points at, without trailing space, and the text from it on.
+fn split_at_error<'a>(text: &'a str, error: &serde_json::Error) -> (&'a [u8], &'a [u8]) {
+    let earlier_lines = text.split_inclusive('\n').take(error.line() - 1);
+    let offset = earlier_lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
+    let (before, after) = text.as_bytes().split_at(offset.min(text.len()));
+    (before.trim_ascii_end(), after)
+}
+
+/// `serde_json`'s own limit on nesting doesn't apply to values that it skips or keeps raw.
+fn check_depth(json: &str) -> Result<(), Fault> {
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
     for (offset, byte) in json.bytes().enumerate() {
         match byte {
@@ -69,16 +88,13 @@ fn check_depth(json: String) -> Result<String, Fault> {
             b'\\' => escaped = true,
             b'"' => in_string = !in_string,
             _ if in_string => {}
-            b'{' | b'[' if depth == MAX_DEPTH => return Err(too_deep(line_at(&json, offset))),
+            b'{' | b'[' if depth == MAX_DEPTH => {
+                return Err(Fault::too_deep(line_at(json, offset)));
+            }
             b'{' | b'[' => depth += 1,
             b'}' | b']' => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
-    Ok(json)
-}
-
-pub fn too_deep(line: usize) -> Fault {
-    let cause = format!("maps and lists nest over {MAX_DEPTH} deep, which is the limit");
-    Fault::new(line, cause)
+    Ok(())
 }

@@ -1,269 +1,297 @@
-//! Rewrites YAML as JSON in one pass, line for line.
+//! Writes what `serde-saphyr` reads as JSON, with each value on its original line.
 //!
 //! No tree is built, so a dump of a whole cluster takes little more memory than its text.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, HashMap},
-    iter,
+use std::{cell::RefCell, fmt, panic, rc::Rc, thread};
+
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
+};
+use serde_saphyr::{
+    DefaultMessageFormatter, DuplicateKeyPolicy, Error, MessageFormatter, NonFiniteFloatPolicy,
+    Options, Spanned, budget::BudgetBreach,
 };
 
-use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Tag};
-use serde_json::value::RawValue;
+use super::fault::{Fault, MAX_DEPTH};
 
-use super::{Fault, MAX_DEPTH, text::too_deep};
-
-/// How much text anchors, aliases and merge keys may copy in one file.
-const MAX_COPIED_BYTES: usize = 64 << 20;
+/// How many values the aliases of one file may copy. A short value, such as an address, takes about
+/// 300 bytes once it is a record, so a limit on text alone wouldn't bound the agent's memory.
+const MAX_COPIED_VALUES: usize = 200_000;
+/// How much more text than the file's own its values may hold.
+const MAX_COPIED_BYTES: usize = 16 << 20;
+/// `serde-saphyr` recurses, and in a debug build [`MAX_DEPTH`] levels overflow a thread's usual 2 MiB.
+const STACK_BYTES: usize = 8 << 20;
 
 /// Kubernetes takes only text in these fields and maps, so `name: no` and `version: 2` are text.
 const TEXT_FIELDS: [&str; 3] = ["name", "namespace", "hostname"];
 const TEXT_MAPS: [&str; 4] = ["labels", "annotations", "selector", "matchLabels"];
 
-pub fn to_json(text: &str) -> Result<String, Fault> {
-    let mut options = Options::default();
-    options.set_emit_comments(false);
-    let mut writer = Writer {
-        json: String::with_capacity(text.len()),
+thread_local! {
+    /// `serde-saphyr` reads documents and [`Spanned`] values through `Deserialize`, which can't be
+    /// handed a writer.
+    static WRITER: RefCell<Writer> = RefCell::default();
+}
+
+pub fn to_json(yaml: String) -> Result<String, Fault> {
+    let reader = thread::Builder::new().stack_size(STACK_BYTES);
+    match reader.spawn(|| transcode(yaml)) {
+        Ok(reader) => reader
+            .join()
+            .unwrap_or_else(|why| panic::resume_unwind(why)),
+        Err(error) => Err(Fault::new(
+            1,
+            format!("can't start a thread to read YAML: {error}"),
+        )),
+    }
+}
+
+fn transcode(yaml: String) -> Result<String, Fault> {
+    let yaml = Rc::new(yaml);
+    WRITER.set(Writer {
+        json: Vec::with_capacity(yaml.len()),
+        yaml: Rc::clone(&yaml),
         line: 1,
-        ..Writer::default()
+        copied_values: 0,
+    });
+    let read = serde_saphyr::from_multiple_with_options::<Document>(&yaml, options(yaml.len()));
+    let writer = WRITER.take();
+    read.map_err(|error| fault(&yaml, &error, writer.line))?;
+    Ok(String::from_utf8(writer.json).expect("serde_json writes UTF-8"))
+}
+
+fn options(file_bytes: usize) -> Options {
+    // A copied value is up to three of the parser's events: its key, its start and its end.
+    let copied_events = 3 * MAX_COPIED_VALUES;
+    serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_recorded_anchor_events: copied_events,
+            max_recorded_anchor_bytes: MAX_COPIED_BYTES,
+            max_total_scalar_bytes: file_bytes + MAX_COPIED_BYTES,
+            // The limits on a file's size and on its copies bound all of these.
+            max_aliases: usize::MAX,
+            max_anchors: usize::MAX,
+            max_documents: usize::MAX,
+            max_events: usize::MAX,
+            max_merge_keys: usize::MAX,
+            max_nodes: usize::MAX,
+            enforce_alias_anchor_ratio: false,
+        },
+        // This count starts anew in each document, so `Writer` keeps one for the whole file.
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: copied_events },
+        // A repeated key matters only in the objects that dnsxdp reads, which report it themselves.
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        emit_comments: false,
+        ignore_binary_tag_for_string: true,
+        leading_zero_numbers_as_strings: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        with_snippet: false,
+    }
+}
+
+fn fault(yaml: &str, error: &Error, last_line: usize) -> Fault {
+    let line = error.location().map(|at| at.line().try_into());
+    let line = line.and_then(Result::ok).unwrap_or(last_line).max(1);
+    let mut innermost = error;
+    while let Error::AliasError { error, .. } = innermost {
+        innermost = error;
+    }
+    let cause = match innermost {
+        Error::Budget {
+            breach: BudgetBreach::Depth { .. },
+            ..
+        } => return Fault::too_deep(line),
+        Error::ExternalMessage { msg, .. } if msg.contains("recursion limit") => {
+            return Fault::too_deep(line);
+        }
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => too_many_copies(),
+        Error::RecursiveReferencesRequireWeakTypes { .. } => {
+            "an alias can't be part of its own anchor".into()
+        }
+        other => DefaultMessageFormatter.format_message(other).into_owned(),
     };
-    for step in Parser::new_from_str_with_options(text, options) {
-        let (event, span) = step.map_err(|error| syntax(text, &error))?;
-        writer.write(event, span.start.line())?;
+    match yaml.lines().nth(line - 1) {
+        Some(text) if text.contains("{{") => {
+            let advice = "if this is a template, render it first (`helm template`)";
+            Fault::new(line, format!("{cause}; {advice}"))
+        }
+        _ => Fault::new(line, cause),
     }
-    Ok(writer.json)
 }
 
-fn syntax(text: &str, error: &ScanError) -> Fault {
-    let line = error.marker().line().max(1);
-    if error.info().contains("recursion limit") {
-        return too_deep(line);
-    }
-    let mut fault = Fault::new(line, error.info());
-    if text
-        .lines()
-        .nth(line - 1)
-        .is_some_and(|line| line.contains("{{"))
-    {
-        fault.cause += TEMPLATE;
-    }
-    fault
+fn too_many_copies() -> String {
+    format!(
+        "anchors and aliases expand to over {MAX_COPIED_VALUES} values or {} MiB, which is the \
+         limit; write the values out, or split the file",
+        MAX_COPIED_BYTES >> 20
+    )
 }
-
-const TEMPLATE: &str = "; if this is a template, render it first (`helm template`)";
 
 #[derive(Default)]
-struct Writer<'a> {
-    json: String,
+struct Writer {
+    yaml: Rc<String>,
+    json: Vec<u8>,
     /// The line that `json` ends on.
     line: usize,
-    open: Vec<Collection<'a>>,
-    /// The JSON of each anchored node, on one line.
-    anchors: HashMap<usize, String>,
-    copied: usize,
+    copied_values: usize,
 }
 
-struct Collection<'a> {
-    is_map: bool,
-    /// Where it starts in the JSON.
-    start: usize,
-    anchor: usize,
-    /// The keys and values so far.
-    nodes: usize,
-    /// In a map, the last key.
-    key: Cow<'a, str>,
-    /// It has the merge key, `<<`.
-    merges: bool,
-}
-
-impl<'a> Writer<'a> {
-    fn write(&mut self, event: Event<'a>, line: usize) -> Result<(), Fault> {
-        match event {
-            Event::Scalar {
-                value,
-                style,
-                anchor_id,
-                tag,
-                ..
-            } => {
-                let plain = matches!(style, ScalarStyle::Plain { .. });
-                let tagged_text = tag.as_deref().and_then(Tag::core_suffix) == Some("str");
-                self.scalar(value, plain && !tagged_text, anchor_id, line)
-            }
-            Event::MappingStart { anchor_id, .. } => self.begin(true, anchor_id, line),
-            Event::SequenceStart { anchor_id, .. } => self.begin(false, anchor_id, line),
-            Event::MappingEnd { .. } | Event::SequenceEnd { .. } => self.end(),
-            Event::Alias { anchor_id, .. } => self.alias(anchor_id, line),
-            Event::DocumentEnd { .. } => {
-                self.json.push(' ');
-                self.anchors.clear();
-                Ok(())
-            }
-            _ => Ok(()),
+impl Writer {
+    /// Moves the JSON from `start` on down to the line of `node`, and counts `node` if it is a copy.
+    fn place<T, E: de::Error>(&mut self, start: usize, node: &Spanned<T>) -> Result<(), E> {
+        let line = usize::try_from(node.referenced.line()).unwrap_or_default();
+        if line > self.line {
+            self.json
+                .splice(start..start, (self.line..line).map(|_| b'\n'));
+            self.line = line;
         }
-    }
-
-    /// Writes what goes before a node, and tells whether that node is a key.
-    fn next_node(&mut self, line: usize) -> bool {
-        let mut is_key = false;
-        if let Some(parent) = self.open.last_mut() {
-            is_key = parent.is_map && parent.nodes % 2 == 0;
-            if parent.is_map && !is_key {
-                self.json.push(':');
-            } else if parent.nodes > 0 {
-                self.json.push(',');
-            }
-            parent.nodes += 1;
-        }
-        let missing = line.saturating_sub(self.line);
-        self.json.extend(iter::repeat_n('\n', missing));
-        self.line += missing;
-        is_key
-    }
-
-    fn scalar(
-        &mut self,
-        value: Cow<'a, str>,
-        plain: bool,
-        anchor: usize,
-        line: usize,
-    ) -> Result<(), Fault> {
-        // An empty value is reported where the next token is.
-        let is_key = self.next_node(if value.is_empty() { 0 } else { line });
-        let start = self.json.len();
-        match literal(&value).filter(|_| plain && !is_key) {
-            Some(word) if word == "null" || !self.wants_text() => self.json.push_str(word),
-            _ => quote(&mut self.json, &value),
-        }
-        if is_key && let Some(map) = self.open.last_mut() {
-            map.merges |= plain && value == "<<";
-            map.key = value;
-        }
-        self.remember(anchor, start)
-    }
-
-    fn wants_text(&self) -> bool {
-        let mut keys = self.open.iter().rev().map(|outer| outer.key.as_ref());
-        keys.next().is_some_and(|key| TEXT_FIELDS.contains(&key))
-            || keys.next().is_some_and(|key| TEXT_MAPS.contains(&key))
-    }
-
-    fn begin(&mut self, is_map: bool, anchor: usize, line: usize) -> Result<(), Fault> {
-        if self.next_node(line) {
-            return Err(Fault::new(line, format!("a key must be text{TEMPLATE}")));
-        }
-        if self.open.len() == MAX_DEPTH {
-            return Err(too_deep(line));
-        }
-        self.open.push(Collection {
-            is_map,
-            start: self.json.len(),
-            anchor,
-            nodes: 0,
-            key: Cow::Borrowed(""),
-            merges: false,
-        });
-        self.json.push(if is_map { '{' } else { '[' });
-        Ok(())
-    }
-
-    fn end(&mut self) -> Result<(), Fault> {
-        let Some(ended) = self.open.pop() else {
-            return Ok(());
-        };
-        self.json.push(if ended.is_map { '}' } else { ']' });
-        if ended.merges {
-            self.charge(self.json.len() - ended.start)?;
-            let written = self.json.split_off(ended.start);
-            let merged = merge(&written)
-                .map_err(|_| Fault::new(self.line, "`<<` takes a map, or a list of maps"))?;
-            // The entries have moved, so all of them count as on the map's first line.
-            self.json.extend(merged.split('\n'));
-            self.json.extend(written.matches('\n'));
-        }
-        self.remember(ended.anchor, ended.start)
-    }
-
-    fn alias(&mut self, anchor: usize, line: usize) -> Result<(), Fault> {
-        let is_key = self.next_node(line);
-        self.charge(self.anchors.get(&anchor).map_or(0, String::len))?;
-        match self.anchors.get(&anchor) {
-            None => Err(Fault::new(line, "an alias can't be part of its own anchor")),
-            Some(node) if is_key && !node.starts_with('"') => {
-                Err(Fault::new(line, "a key must be text"))
-            }
-            Some(node) => {
-                self.json.push_str(node);
-                Ok(())
-            }
-        }
-    }
-
-    fn remember(&mut self, anchor: usize, start: usize) -> Result<(), Fault> {
-        /// About what an entry of the table takes.
-        const OVERHEAD: usize = 64;
-        if anchor != 0 {
-            self.charge(self.json.len() - start + OVERHEAD)?;
-            let node = self.json[start..].replace('\n', "");
-            self.anchors.insert(anchor, node);
-        }
-        Ok(())
-    }
-
-    fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.copied += bytes;
-        if self.copied > MAX_COPIED_BYTES {
-            let limit = MAX_COPIED_BYTES >> 20;
-            let cause = format!("aliases expand to over {limit} MiB, which is the limit");
-            return Err(Fault::new(self.line, cause));
+        self.copied_values += usize::from(node.referenced != node.defined);
+        if self.copied_values > MAX_COPIED_VALUES {
+            return Err(E::custom(too_many_copies()));
         }
         Ok(())
     }
 }
 
-/// The JSON for a plain scalar that isn't text. Booleans are those of YAML 1.1, as for kubectl.
-/// Fractions stay text: Kubernetes has none outside quantities, which may be text.
-fn literal(plain: &str) -> Option<&str> {
-    match plain {
-        "" | "~" | "null" | "Null" | "NULL" => Some("null"),
-        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "y" | "Y" => {
-            Some("true")
-        }
-        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "n" | "N" => {
-            Some("false")
-        }
-        "0" => Some(plain),
-        _ => {
-            let digits = plain.strip_prefix('-').unwrap_or(plain);
-            let decimal = matches!(digits.as_bytes(), [b'1'..=b'9', ..]);
-            (decimal && plain.parse::<i64>().is_ok()).then_some(plain)
-        }
-    }
+fn position() -> usize {
+    WRITER.with_borrow(|writer| writer.json.len())
 }
 
-fn quote(json: &mut String, text: &str) {
-    if text
-        .bytes()
-        .any(|byte| matches!(byte, ..b' ' | b'"' | b'\\'))
-    {
-        json.push_str(&serde_json::Value::from(text).to_string());
-    } else {
-        json.extend(["\"", text, "\""]);
-    }
+fn punctuate(mark: u8) {
+    WRITER.with_borrow_mut(|writer| {
+        if matches!(mark, b'}' | b']') {
+            writer.json.pop_if(|last| *last == b',');
+        }
+        writer.json.push(mark);
+    });
 }
 
-/// Resolves `<<` in a map: its own keys win, then those of the earlier of the merged maps.
-fn merge(map: &str) -> serde_json::Result<String> {
-    type Entries<'a> = BTreeMap<String, &'a RawValue>;
-    let mut own: Entries<'_> = serde_json::from_str(map)?;
-    let merged: Vec<Entries<'_>> = match own.remove("<<").map(RawValue::get) {
-        Some(list) if list.starts_with('[') => serde_json::from_str(list)?,
-        Some(one) => vec![serde_json::from_str(one)?],
-        None => Vec::new(),
+fn write<E: de::Error>(scalar: &(impl Serialize + ?Sized)) -> Result<(), E> {
+    WRITER.with_borrow_mut(|writer| {
+        serde_json::to_writer(&mut writer.json, scalar).map_err(E::custom)
+    })
+}
+
+/// Replaces the JSON from `start` on with `node` as the file spells it: `no`, or `1.10`.
+fn write_as_spelt<E: de::Error>(start: usize, node: &Spanned<Written>) -> Result<(), E> {
+    let yaml = WRITER.with_borrow_mut(|writer| {
+        writer.json.truncate(start);
+        Rc::clone(&writer.yaml)
+    });
+    let span = node.defined.span();
+    let spelling = || {
+        let rest = yaml.get(usize::try_from(span.byte_offset()?).ok()?..)?;
+        rest.get(..usize::try_from(span.byte_len()?).ok()?)
     };
-    for (key, value) in merged.into_iter().flatten() {
-        own.entry(key).or_insert(value);
+    write(spelling().ok_or_else(|| E::custom("this value must be text; put it in quotes"))?)
+}
+
+/// A document that has gone to the writer.
+struct Document;
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let start = position();
+        let root = Spanned::<Written>::deserialize(deserializer)?;
+        punctuate(b' ');
+        WRITER.with_borrow_mut(|writer| writer.place(start, &root).map(|()| Self))
     }
-    serde_json::to_string(&own)
+}
+
+/// A value that has gone to the writer.
+enum Written {
+    BooleanOrNumber,
+    Other,
+}
+
+impl<'de> Deserialize<'de> for Written {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Transcoder { text_map: false }.deserialize(deserializer)
+    }
+}
+
+/// Sends one value, with all that it holds, to the writer.
+struct Transcoder {
+    /// The value's key is one of [`TEXT_MAPS`].
+    text_map: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for Transcoder {
+    type Value = Written;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Written, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Transcoder {
+    type Value = Written;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Written, E> {
+        write(&()).map(|()| Written::Other)
+    }
+
+    fn visit_str<E: de::Error>(self, value: &str) -> Result<Written, E> {
+        write(value).map(|()| Written::Other)
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Written, E> {
+        write(&value).map(|()| Written::BooleanOrNumber)
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Written, E> {
+        write(&value).map(|()| Written::BooleanOrNumber)
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Written, E> {
+        write(&value).map(|()| Written::BooleanOrNumber)
+    }
+
+    /// Kubernetes has fractions only in quantities, which may be text.
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Written, E> {
+        write(&format!("{value:?}")).map(|()| Written::BooleanOrNumber)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Written, A::Error> {
+        punctuate(b'[');
+        let mut start = position();
+        while let Some(item) = list.next_element::<Spanned<Written>>()? {
+            WRITER.with_borrow_mut(|writer| writer.place(start, &item))?;
+            punctuate(b',');
+            start = position();
+        }
+        punctuate(b']');
+        Ok(Written::Other)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Written, A::Error> {
+        // The brace moves to the line of the first key, which is then the line of the object.
+        let mut start = position();
+        punctuate(b'{');
+        while let Some(key) = map.next_key::<Spanned<Option<String>>>()? {
+            WRITER.with_borrow_mut(|writer| writer.place(start, &key))?;
+            let key = key.value.as_deref().unwrap_or("null");
+            write(key)?;
+            punctuate(b':');
+            if self.text_map || TEXT_FIELDS.contains(&key) {
+                let start = position();
+                let node = map.next_value::<Spanned<Written>>()?;
+                if let Written::BooleanOrNumber = node.value {
+                    write_as_spelt(start, &node)?;
+                }
+            } else {
+                let text_map = TEXT_MAPS.contains(&key);
+                map.next_value_seed(Self { text_map })?;
+            }
+            punctuate(b',');
+            start = position();
+        }
+        punctuate(b'}');
+        Ok(Written::Other)
+    }
 }
