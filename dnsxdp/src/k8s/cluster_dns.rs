@@ -1,4 +1,4 @@
-//! Picks the cluster's DNS out of the Services and slices that go by.
+//! Finds the cluster's DNS among the changes to Services and slices.
 
 use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Key, Service};
 
@@ -7,7 +7,9 @@ pub(super) fn api_service() -> Key {
     Key::new("default", "kubernetes")
 }
 
+/// Keeps a [`ClusterDns`] up to date.
 pub(super) struct DnsTracker {
+    /// The DNS Service.
     key: Key,
     dns: ClusterDns,
 }

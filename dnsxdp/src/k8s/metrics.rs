@@ -1,9 +1,11 @@
+//! The counters of both sources.
+
 use prometheus_client::{
     metrics::{counter::Counter, family::Family},
     registry::Registry,
 };
 
-use super::api::Resource;
+use super::resource::Resource;
 
 #[derive(Clone, Default)]
 pub(super) struct Metrics {
@@ -43,7 +45,7 @@ impl Metrics {
     }
 
     pub fn watch_errors(&self, resource: Resource) -> Counter {
-        let labels = [("resource", resource.name())];
+        let labels = [("resource", resource.name)];
         self.watch_errors.get_or_create(&labels).clone()
     }
 }

@@ -4,8 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Selector;
-use crate::k8s::objects::Key;
+use super::{objects::Key, selector::Selector};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -37,14 +36,6 @@ impl Options {
     /// Whether some Services are left out, so that a name's absence proves nothing.
     pub fn is_partial(&self) -> bool {
         !self.namespaces.is_empty() || self.selector.is_some()
-    }
-
-    pub(super) fn namespaces(&self) -> BTreeSet<&str> {
-        self.namespaces.iter().map(String::as_str).collect()
-    }
-
-    pub(super) fn labels(&self) -> Option<&Selector> {
-        self.selector.as_ref()
     }
 
     /// `--node-name`, or else the host name in lower case, as the kubelet derives it.

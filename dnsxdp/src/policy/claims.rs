@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
-use super::Refusal;
-use crate::k8s::objects::{Key, Life, Pod};
+use super::refusal::Refusal;
+use crate::k8s::objects::{Key, Pod, PodState};
 
 /// A veth, by its interface index, and the addresses at its far end.
-pub type Veth<'a> = (u32, &'a [IpAddr]);
+type Veth<'a> = (u32, &'a [IpAddr]);
 
 /// Remembers each veth's pod, so that a veth can't pass for another pod while its own still runs.
 #[derive(Debug, Default)]
@@ -58,17 +58,18 @@ impl Claims {
         settled
     }
 
-    /// The veth is gone, and its index may be used again.
+    /// Drops the pod of a veth that is gone, as the kernel may use its index again.
     pub fn forget(&mut self, index: u32) {
         self.owners.remove(&index);
     }
 
+    /// Records `pod` as the veth's owner, unless the veth already has another.
     fn bind<'a>(&mut self, index: u32, pod: &'a Pod) -> Result<&'a Pod, Refusal> {
         match self.owners.get(&index) {
             Some((owner, _)) if *owner == pod.key => Ok(pod),
             Some(_) => Err(Refusal::Contested),
-            // Its address is likely to have gone to a new pod that hasn't reported it yet.
-            None if pod.life == Life::Terminating => Err(Refusal::UnknownPod),
+            // A terminating pod's address is likely to have gone to a new pod that hasn't reported it yet.
+            None if pod.state == PodState::Terminating => Err(Refusal::UnknownPod),
             None => {
                 self.owners
                     .insert(index, (pod.key.clone(), pod.addresses.clone()));

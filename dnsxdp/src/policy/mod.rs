@@ -1,7 +1,7 @@
 //! Who gets answers. The hooks run before any firewall, so they must not tell a client what the
 //! firewall would have kept from it.
 //!
-//! All of it is pure, and whatever isn't known counts against the client.
+//! This module does no I/O. A client isn't answered if its verdict depends on something unknown.
 
 mod claims;
 mod refusal;
@@ -13,17 +13,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use compact_str::CompactString;
 
-pub use claims::{Claims, Veth};
-pub use refusal::{LabelOn, Refusal};
-use rules::{DnsPort, Known, Party};
+pub use claims::Claims;
+pub use refusal::{ENABLED_LABEL, LabelOn, Refusal};
+use rules::{DnsPort, KnownLabels, PodIdentity};
 
 use crate::k8s::objects::{
-    Change, ClusterDns, Key, Labels, Life, Namespace, NetworkPolicy, Object, Pod, PolicyChange,
+    Change, ClusterDns, Key, Labels, Namespace, NetworkPolicy, Object, Pod, PodState, PolicyChange,
     Protocol, Rule, Service, TargetPort,
 };
-
-/// On a pod or else its namespace, `"false"` opts out and `"true"` opts in.
-pub const ENABLED_LABEL: &str = "dnsxdp/enabled";
 
 /// Where the DNS pods are taken to be while their Service isn't known.
 const USUAL_DNS_NAMESPACE: &str = "kube-system";
@@ -60,9 +57,9 @@ impl Policy {
     /// Returns whether a verdict may have changed.
     pub fn apply(&mut self, change: PolicyChange) -> bool {
         match change {
-            PolicyChange::NodePods(change) => store(&mut self.node_pods, change),
-            PolicyChange::DnsPods(change) => store(&mut self.dns_pods, change),
-            PolicyChange::Policies(change) => store(&mut self.policies, change),
+            PolicyChange::NodePods(change) => apply_change(&mut self.node_pods, change),
+            PolicyChange::DnsPods(change) => apply_change(&mut self.dns_pods, change),
+            PolicyChange::Policies(change) => apply_change(&mut self.policies, change),
             PolicyChange::Namespaces(change) => {
                 let entry = |namespace: Namespace| (namespace.key.name, namespace.labels);
                 match change {
@@ -86,27 +83,27 @@ impl Policy {
     /// This node's pods that should have a veth by now.
     pub fn networked_pods(&self) -> impl Iterator<Item = &Pod> {
         self.node_pods.values().filter(|pod| {
-            !pod.host_network && pod.life != Life::Finished && !pod.addresses.is_empty()
+            !pod.host_network && pod.state != PodState::Finished && !pod.addresses.is_empty()
         })
     }
 
     /// Whether a pod, on this node or any other, may be answered.
     pub fn judge(&self, pod: &Pod) -> Result<(), Refusal> {
-        match pod.life {
-            Life::Unreadable => return Err(Refusal::UnknownPod),
-            Life::Finished => return Err(Refusal::Finished),
-            Life::Active | Life::Terminating if pod.host_network => {
+        match pod.state {
+            PodState::Unreadable => return Err(Refusal::UnknownPod),
+            PodState::Finished => return Err(Refusal::Finished),
+            PodState::Active | PodState::Terminating if pod.host_network => {
                 return Err(Refusal::HostNetwork);
             }
-            Life::Active | Life::Terminating => {}
+            PodState::Active | PodState::Terminating => {}
         }
         self.check_label(pod)?;
-        let client = self.party(&pod.key.namespace, Known::All(&pod.labels));
+        let client = self.identity(&pod.key.namespace, KnownLabels::All(&pod.labels));
         // A query may be sent to any of the DNS pods, so each must be within reach.
         for (server, port) in self.dns_servers() {
-            self.check(&client, Some(&server), &port, |it| it.egress.as_deref())
+            self.check_direction(&client, Some(&server), &port, |it| it.egress.as_deref())
                 .map_err(Refusal::Egress)?;
-            self.check(&server, Some(&client), &port, |it| it.ingress.as_deref())
+            self.check_direction(&server, Some(&client), &port, |it| it.ingress.as_deref())
                 .map_err(Refusal::Ingress)?;
         }
         Ok(())
@@ -115,12 +112,13 @@ impl Policy {
     /// Whether clients beyond an uplink, of whom nothing is known, may be answered.
     pub fn judge_uplinks(&self) -> Result<(), Refusal> {
         for (server, port) in self.dns_servers() {
-            self.check(&server, None, &port, |it| it.ingress.as_deref())
+            self.check_direction(&server, None, &port, |it| it.ingress.as_deref())
                 .map_err(Refusal::Ingress)?;
         }
         Ok(())
     }
 
+    /// Applies [`ENABLED_LABEL`] and `--clients`.
     fn check_label(&self, pod: &Pod) -> Result<(), Refusal> {
         let namespace = self.namespaces.get(&pod.key.namespace);
         let namespace = namespace.ok_or(Refusal::UnknownNamespace)?;
@@ -135,11 +133,12 @@ impl Policy {
         }
     }
 
-    /// Checks one direction. Fails with the policies that isolate `subject`, if none lets `other` by.
-    fn check(
+    /// Checks ingress or egress. Fails with the policies that isolate `subject`, unless one of them
+    /// allows its traffic with `other`.
+    fn check_direction(
         &self,
-        subject: &Party,
-        other: Option<&Party>,
+        subject: &PodIdentity,
+        other: Option<&PodIdentity>,
         port: &DnsPort,
         direction: impl Fn(&NetworkPolicy) -> Option<&[Rule]>,
     ) -> Result<(), Vec<Key>> {
@@ -167,11 +166,14 @@ impl Policy {
         }
     }
 
-    /// The DNS pods, or a stand-in with the labels that they must have. Never empty.
-    fn dns_servers(&self) -> Vec<(Party<'_>, DnsPort<'_>)> {
+    /// The DNS pods. While none is known, one stand-in with the labels that the DNS Service selects.
+    fn dns_servers(&self) -> Vec<(PodIdentity<'_>, DnsPort<'_>)> {
         let Some(service) = &self.dns_service else {
             let port = DnsPort::new(&TargetPort::Number(DNS_PORT), &[]);
-            return vec![(self.party(USUAL_DNS_NAMESPACE, Known::Nothing), port)];
+            return vec![(
+                self.identity(USUAL_DNS_NAMESPACE, KnownLabels::Nothing),
+                port,
+            )];
         };
         // Policies see a packet after the Service's address and port have been translated.
         let target = (service.ports.iter())
@@ -179,8 +181,8 @@ impl Policy {
             .map_or(&TargetPort::Number(DNS_PORT), |port| &port.target);
         let namespace = &service.key.namespace;
         let stand_in = || {
-            let party = self.party(namespace, Known::AtLeast(&service.selector));
-            (party, DnsPort::new(target, &[]))
+            let identity = self.identity(namespace, KnownLabels::AtLeast(&service.selector));
+            (identity, DnsPort::new(target, &[]))
         };
         let mut servers = Vec::new();
         for pod in self.dns_pods.values() {
@@ -188,12 +190,12 @@ impl Policy {
             let selected = pod.key.namespace == *namespace
                 && !service.selector.is_empty()
                 && pod.labels.includes(&service.selector);
-            match pod.life {
-                Life::Unreadable => servers.push(stand_in()),
-                Life::Active | Life::Terminating if selected => {
-                    let mut party = self.party(namespace, Known::All(&pod.labels));
-                    party.host_network = pod.host_network;
-                    servers.push((party, DnsPort::new(target, &pod.udp_ports)));
+            match pod.state {
+                PodState::Unreadable => servers.push(stand_in()),
+                PodState::Active | PodState::Terminating if selected => {
+                    let mut identity = self.identity(namespace, KnownLabels::All(&pod.labels));
+                    identity.host_network = pod.host_network;
+                    servers.push((identity, DnsPort::new(target, &pod.udp_ports)));
                 }
                 _ => {}
             }
@@ -204,19 +206,19 @@ impl Policy {
         servers
     }
 
-    fn party<'a>(&'a self, namespace: &'a str, labels: Known<'a>) -> Party<'a> {
+    fn identity<'a>(&'a self, namespace: &'a str, labels: KnownLabels<'a>) -> PodIdentity<'a> {
         let namespace_labels = self.namespaces.get(namespace);
-        Party {
+        PodIdentity {
             namespace,
-            namespace_labels: namespace_labels.map_or(Known::Nothing, Known::All),
+            namespace_labels: namespace_labels.map_or(KnownLabels::Nothing, KnownLabels::All),
             labels,
             host_network: false,
         }
     }
 }
 
-/// Returns whether anything changed. Most updates of a Pod are to fields that we don't keep.
-fn store<T: Object + PartialEq>(objects: &mut BTreeMap<Key, T>, change: Change<T>) -> bool {
+/// Returns whether anything changed. Most updates of a Pod are to fields that dnsxdp drops.
+fn apply_change<T: Object + PartialEq>(objects: &mut BTreeMap<Key, T>, change: Change<T>) -> bool {
     match change {
         Change::Apply(object) if objects.get(object.key()) == Some(&object) => return false,
         Change::Apply(object) => drop(objects.insert(object.key().clone(), object)),

@@ -1,7 +1,11 @@
+//! Why a client isn't answered, and the label by which it opts in or out.
+
 use std::fmt;
 
-use super::ENABLED_LABEL;
 use crate::k8s::objects::Key;
+
+/// On a pod or else its namespace, `"false"` opts out and `"true"` opts in.
+pub const ENABLED_LABEL: &str = "dnsxdp/enabled";
 
 /// Why a client's queries all pass to the cluster's DNS.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,22 +3,22 @@
 use compact_str::CompactString;
 
 use crate::k8s::objects::{
-    Labels, Operator, Peer, PortRange, Protocol, Rule, Selector, TargetPort,
+    LabelSelector, Labels, Operator, Peer, PortRange, Protocol, Rule, TargetPort,
 };
 
 /// What is known of an object's labels.
 #[derive(Clone, Copy)]
-pub(super) enum Known<'a> {
+pub(super) enum KnownLabels<'a> {
     All(&'a Labels),
     AtLeast(&'a Labels),
     Nothing,
 }
 
-/// One end of a query.
-pub(super) struct Party<'a> {
+/// A client or a DNS pod, as a `NetworkPolicy` sees it.
+pub(super) struct PodIdentity<'a> {
     pub namespace: &'a str,
-    pub namespace_labels: Known<'a>,
-    pub labels: Known<'a>,
+    pub namespace_labels: KnownLabels<'a>,
+    pub labels: KnownLabels<'a>,
     pub host_network: bool,
 }
 
@@ -28,9 +28,9 @@ pub(super) struct DnsPort<'a> {
     names: Vec<&'a str>,
 }
 
-impl Known<'_> {
-    /// `None` if it depends on labels that aren't known.
-    pub fn matches(self, selector: &Selector) -> Option<bool> {
+impl KnownLabels<'_> {
+    /// Whether `selector` matches, or `None` if that depends on labels that aren't known.
+    pub fn matches(self, selector: &LabelSelector) -> Option<bool> {
         let equalities = (selector.match_labels.iter())
             .map(|(key, wanted)| self.test(key, |value| value == Some(wanted)));
         let expressions = selector.match_expressions.iter().map(|requirement| {
@@ -94,8 +94,14 @@ impl<'a> DnsPort<'a> {
     }
 }
 
-/// Whether a rule of a policy in `namespace` lets `other` by on every CNI. `None` is anyone at all.
-pub(super) fn allows(rule: &Rule, namespace: &str, other: Option<&Party>, port: &DnsPort) -> bool {
+/// Whether a rule of a policy in `namespace` allows traffic with `other` on every CNI. `None`
+/// stands for a client of which nothing is known.
+pub(super) fn allows(
+    rule: &Rule,
+    namespace: &str,
+    other: Option<&PodIdentity>,
+    port: &DnsPort,
+) -> bool {
     let is_other = |peer: &Peer| match (peer, other) {
         // Most CNIs take a hostNetwork pod for its node, which no selector matches.
         (Peer::Pods { namespaces, pods }, Some(other)) if !other.host_network => {

@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::*;
 
@@ -50,7 +50,7 @@ fn cluster(namespace: &str, spec: &Value) -> Policy {
     let document = json!({"metadata": {"namespace": namespace, "name": "p"}, "spec": spec});
     let object = serde_json::from_value(document.clone())
         .ok()
-        .or_else(|| NetworkPolicy::unreadable(Key::new(namespace, "p"), &document));
+        .or_else(|| NetworkPolicy::stand_in(Key::new(namespace, "p"), RawValue::NULL));
     policy.apply(PolicyChange::Policies(Change::Apply(object.unwrap())));
     policy
 }
@@ -170,7 +170,7 @@ fn what_is_not_known_of_the_dns_pods_counts_against_the_client() {
             &json!({"podSelector": {"matchLabels": labels}}),
         )
     };
-    let unreadable = Pod::unreadable(Key::new("kube-system", "odd"), &Value::Null).unwrap();
+    let unreadable = Pod::stand_in(Key::new("kube-system", "odd"), RawValue::NULL).unwrap();
     for pods in [vec![], vec![dns_pod("one", "a", 53), unreadable]] {
         for (mut policy, expected) in [
             (to(json!({"app": "dns"})), true),
@@ -255,7 +255,7 @@ fn a_reused_address_goes_to_the_new_pod_once_the_old_one_is_gone() {
     let (mut old, new) = (pod_at("o", 1), pod_at("n", 1));
     let claims = &mut Claims::default();
     assert_eq!(settle(claims, &[&[1]], &[&old]), "o");
-    old.life = Life::Terminating;
+    old.state = PodState::Terminating;
     assert_eq!(settle(claims, &[&[1]], &[&old]), "o");
     claims.forget(0);
     assert_eq!(settle(claims, &[&[1]], &[&old]), "?");

@@ -6,5 +6,6 @@ mod faults;
 mod history;
 mod limits;
 mod manifests;
+mod proxy;
 mod support;
 mod witness;

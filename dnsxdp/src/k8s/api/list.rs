@@ -1,4 +1,4 @@
-//! A list, in compressed pages that are cut down one at a time.
+//! Lists objects in compressed pages. Each page becomes slim objects before the next is requested.
 
 use std::{
     io::{self, Write},
@@ -12,25 +12,25 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{
-    Resource,
     connection::{Connection, Reply},
-    failure::Failure,
-    query::Query,
+    error::ApiError,
+    query::ApiQuery,
 };
 use crate::k8s::objects::{Change, Object, decode, printable};
+use crate::k8s::resource::Resource;
 
-/// The API server's own limit on a request.
-const PAGE_LIMIT: Duration = Duration::from_mins(1);
+/// The API server's own time limit for a request.
+const PAGE_TIMEOUT: Duration = Duration::from_mins(1);
 /// Pages are sized to come to about this much JSON, which is all that a list holds at a time.
 const PAGE_BYTES: usize = 2 << 20;
 const FIRST_PAGE_OBJECTS: u32 = 50;
 const MAX_PAGE_OBJECTS: u32 = 500;
-/// Only a server that ignores `limit`, or isn't one, gets near this.
+/// Only a server that ignores `limit`, or isn't an API server, sends a page near this size.
 const MAX_PAGE_BYTES: usize = 512 << 20;
 
 pub struct Listing<T> {
     pub objects: Vec<T>,
-    /// Where a watch goes on from.
+    /// The resource version from which a watch continues.
     pub version: String,
 }
 
@@ -50,21 +50,22 @@ struct PageMetadata {
 
 pub async fn list<T: Object>(
     connection: &Connection,
-    query: &Query,
-) -> Result<Listing<T>, Failure> {
+    query: &ApiQuery,
+) -> Result<Listing<T>, ApiError> {
     let mut objects = Vec::new();
-    let mut json = Buffer(Vec::new());
-    // A node's Pods fit one page. For a second, an older server would read all Pods from etcd.
-    let mut limit = match query.resource {
-        Resource::Pods => MAX_PAGE_OBJECTS,
-        _ => FIRST_PAGE_OBJECTS,
+    let mut json = PageBuffer(Vec::new());
+    // A node's Pods fit one page. For a second page, an older server would read all Pods from etcd.
+    let mut limit = if query.resource.name == Resource::PODS.name {
+        MAX_PAGE_OBJECTS
+    } else {
+        FIRST_PAGE_OBJECTS
     };
     let mut after = None;
     loop {
         let mut request = query.page(limit, after)?;
         let gzip = HeaderValue::from_static("gzip");
         request.headers_mut().insert(header::ACCEPT_ENCODING, gzip);
-        let deadline = Instant::now() + PAGE_LIMIT;
+        let deadline = Instant::now() + PAGE_TIMEOUT;
         json.0.clear();
         read(connection.send(request, deadline).await?, &mut json).await?;
 
@@ -82,16 +83,16 @@ pub async fn list<T: Object>(
     }
 }
 
-async fn read(mut reply: Reply<'_>, json: &mut Buffer) -> Result<(), Failure> {
+async fn read(mut reply: Reply<'_>, json: &mut PageBuffer) -> Result<(), ApiError> {
     if reply.is_gzip() {
         let mut inflater = GzDecoder::new(json);
         while let Some(chunk) = reply.chunk().await? {
-            inflater.write_all(&chunk).map_err(Failure::garbled)?;
+            inflater.write_all(&chunk).map_err(ApiError::bad_reply)?;
         }
-        return inflater.try_finish().map_err(Failure::garbled);
+        return inflater.try_finish().map_err(ApiError::bad_reply);
     }
     while let Some(chunk) = reply.chunk().await? {
-        json.write_all(&chunk).map_err(Failure::garbled)?;
+        json.write_all(&chunk).map_err(ApiError::bad_reply)?;
     }
     Ok(())
 }
@@ -100,16 +101,16 @@ fn parse<T: Object>(
     connection: &Connection,
     resource: Resource,
     json: &[u8],
-) -> Result<Page<T>, Failure> {
-    // Checking the text once is faster than string by string.
-    let json = str::from_utf8(json).map_err(Failure::garbled)?;
+) -> Result<Page<T>, ApiError> {
+    // Validating UTF-8 once for the page is faster than once for each string.
+    let json = str::from_utf8(json).map_err(ApiError::bad_reply)?;
     if let Ok(page) = serde_json::from_str(json) {
         return Ok(page);
     }
-    // Something is malformed. Go through again, slower, an object at a time.
-    let page: Page<&RawValue> = serde_json::from_str(json).map_err(Failure::garbled)?;
+    // Some object is malformed. Parse the page again, an object at a time, to keep the others.
+    let page: Page<&RawValue> = serde_json::from_str(json).map_err(ApiError::bad_reply)?;
     let items = page.items.into_iter().flatten();
-    let readable = items.filter_map(|item| match admit(connection, resource, item)? {
+    let readable = items.filter_map(|item| match decode_change(connection, resource, item)? {
         Change::Apply(object) => Some(object),
         Change::Delete(_) | Change::Replace(_) => None,
     });
@@ -119,9 +120,9 @@ fn parse<T: Object>(
     })
 }
 
-/// What an object's arrival amounts to. A malformed one is reported, and is replaced by its
-/// stand-in or else taken for deleted.
-pub fn admit<T: Object>(
+/// Turns a listed or watched object into a change. A malformed object is logged, and is replaced by
+/// its stand-in or else taken for deleted. `None` if it has no name.
+pub fn decode_change<T: Object>(
     connection: &Connection,
     resource: Resource,
     json: &RawValue,
@@ -132,7 +133,7 @@ pub fn admit<T: Object>(
     };
     connection.metrics.watch_errors(resource).inc();
     tracing::warn!(
-        resource = resource.name(),
+        resource = resource.name,
         object = malformed.key.as_ref().map(tracing::field::display),
         "can't read an object, so the queries that it affects pass: {}",
         printable(&malformed.cause.to_string())
@@ -141,9 +142,10 @@ pub fn admit<T: Object>(
     stand_in.or(malformed.key.map(Change::Delete))
 }
 
-struct Buffer(Vec<u8>);
+/// Holds one page, and refuses to grow past [`MAX_PAGE_BYTES`].
+struct PageBuffer(Vec<u8>);
 
-impl Write for Buffer {
+impl Write for PageBuffer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.len() + bytes.len() > MAX_PAGE_BYTES {
             let limit = MAX_PAGE_BYTES >> 20;

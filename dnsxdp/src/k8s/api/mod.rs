@@ -1,18 +1,19 @@
 //! Lists and watches on the API server.
 //!
 //! kube's `watcher` hides when a watch ends and has no time limits, so it can't tell a quiet cluster
-//! from a cut connection. The lease depends on just that, hence a loop of our own on kube's client.
+//! from a cut connection. The lease depends on that difference, so this module runs its own
+//! loop on kube's client.
 
 mod connection;
-mod failure;
-mod follower;
+mod error;
+mod freshness;
 mod list;
-mod pace;
-mod proof;
 mod query;
+mod reflector;
 mod supervisor;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod watch;
 
 use std::sync::Arc;
@@ -21,25 +22,26 @@ use anyhow::Result;
 use tokio::sync::mpsc;
 
 pub use connection::client;
-pub(super) use query::Resource;
 
-use super::{Event, Metrics, Options, cluster_dns::DnsTracker};
+use super::{
+    cluster_dns::DnsTracker, event::Event, metrics::Metrics, options::Options, resource::Resource,
+};
 use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Object, Service};
 use connection::Connection;
-use query::Query;
+use query::ApiQuery;
 use supervisor::Supervisor;
 
 pub(super) async fn start(
-    args: &Options,
+    options: &Options,
     metrics: Metrics,
     out: mpsc::Sender<Event>,
 ) -> Result<()> {
-    let node = args.node()?;
-    let connection = Connection::open(args.kubeconfig.as_deref(), metrics).await?;
+    let node = options.node()?;
+    let connection = Connection::open(options.kubeconfig.as_deref(), metrics).await?;
     tracing::info!(server = connection.server, node, "following the API server");
     tokio::spawn(Supervisor::run(
         Arc::new(connection),
-        args.clone(),
+        options.clone(),
         node,
         out,
     ));
@@ -47,28 +49,28 @@ pub(super) async fn start(
 }
 
 pub(super) async fn snapshot(
-    args: &Options,
+    options: &Options,
 ) -> Result<(Vec<Service>, Vec<EndpointSlice>, ClusterDns)> {
-    let connection = Connection::open(args.kubeconfig.as_deref(), Metrics::default()).await?;
+    let connection = Connection::open(options.kubeconfig.as_deref(), Metrics::default()).await?;
     let (mut services, mut slices) = (Vec::new(), Vec::new());
-    for query in Query::records(Resource::Services, args) {
+    for query in ApiQuery::records(Resource::SERVICES, options) {
         services.extend(list_once(&connection, &query).await?);
     }
-    for query in Query::records(Resource::Slices, args) {
+    for query in ApiQuery::records(Resource::SLICES, options) {
         slices.extend(list_once(&connection, &query).await?);
     }
 
-    let mut tracker = DnsTracker::new(&args.dns_service);
-    let dns = list_once(&connection, &Query::service(&args.dns_service)).await?;
+    let mut tracker = DnsTracker::new(&options.dns_service);
+    let dns = list_once(&connection, &ApiQuery::service(&options.dns_service)).await?;
     tracker.see_dns_service(&Change::Replace(dns));
-    let api = list_once(&connection, &Query::api_service()).await?;
+    let api = list_once(&connection, &ApiQuery::api_service()).await?;
     tracker.see_api_service(&Change::Replace(api));
-    let dns_slices = list_once(&connection, &Query::slices_of(&args.dns_service)).await?;
+    let dns_slices = list_once(&connection, &ApiQuery::slices_of(&options.dns_service)).await?;
     tracker.see_slices(&Change::Replace(dns_slices));
     Ok((services, slices, tracker.dns().clone()))
 }
 
-async fn list_once<T: Object>(connection: &Connection, query: &Query) -> Result<Vec<T>> {
+async fn list_once<T: Object>(connection: &Connection, query: &ApiQuery) -> Result<Vec<T>> {
     match list::list(connection, query).await {
         Ok(listing) => Ok(listing.objects),
         Err(failure) => anyhow::bail!(failure.advice(query.resource, &connection.server)),

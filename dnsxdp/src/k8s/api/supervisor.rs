@@ -1,4 +1,4 @@
-//! Runs the followers, and merges what they tell into one stream of events.
+//! Runs the reflectors, and merges their changes and proofs into one stream of events.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -9,38 +9,41 @@ use std::{
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use super::{
-    Resource,
     connection::Connection,
-    follower::{Follower, Report},
-    pace::Pace,
-    query::Query,
+    query::ApiQuery,
+    reflector::{Reflector, ReflectorEvent},
+    timing::WatchTiming,
 };
-use crate::{
-    k8s::objects::{Change, ClusterDns, EndpointSlice, Labels, Object, PolicyChange, Service},
-    k8s::{BACKLOG, Event, Options, cluster_dns::DnsTracker},
+use crate::k8s::{
+    cluster_dns::DnsTracker,
+    event::{BACKLOG, Event},
+    objects::{Change, ClusterDns, EndpointSlice, Labels, Object, PolicyChange, Service},
+    options::Options,
+    resource::Resource,
 };
 
 /// How often the same failure is logged.
-const REMINDER: Duration = Duration::from_mins(1);
+const LOG_INTERVAL: Duration = Duration::from_mins(1);
 
-/// A change, by the watch that it comes from.
-enum Seen {
+/// A change, tagged with the watch that it comes from.
+enum WatchedChange {
     Services(Change<Service>),
     Slices(Change<EndpointSlice>),
     Policy(PolicyChange),
-    // These three are watched only if the first two may leave them out.
+    // These three are watched only if `--namespace` or `--selector` narrows the first two.
     DnsService(Change<Service>),
     DnsSlices(Change<EndpointSlice>),
     ApiService(Change<Service>),
 }
 
-struct Running {
+struct ReflectorHandle {
     task: JoinHandle<()>,
+    /// The reflector has sent every change up to this time.
     proof: Option<Instant>,
     failing: bool,
 }
 
-impl Drop for Running {
+impl Drop for ReflectorHandle {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -51,41 +54,43 @@ type Closed = mpsc::error::SendError<Event>;
 
 pub struct Supervisor {
     connection: Arc<Connection>,
-    args: Options,
+    options: Options,
     partial: bool,
     out: mpsc::Sender<Event>,
-    reports: mpsc::Sender<(u64, Report<Seen>)>,
-    followers: HashMap<u64, Running>,
+    events: mpsc::Sender<(u64, ReflectorEvent<WatchedChange>)>,
+    reflectors: HashMap<u64, ReflectorHandle>,
     next_id: u64,
     tracker: DnsTracker,
-    told_dns: Option<ClusterDns>,
-    /// Whether the tracker has seen the list of slices, and the `kubernetes` Service's.
+    sent_dns: Option<ClusterDns>,
+    /// Whether the DNS Service's slices, and the `kubernetes` Service, have been listed.
     slices_listed: bool,
     api_listed: bool,
-    /// The DNS Service's selector, and the follower of those pods unless it is empty.
+    /// The DNS Service's selector, and the reflector of its pods unless the selector is empty.
     dns_pods: Option<(Labels, Option<u64>)>,
+    /// The time in the last `Event::Live`.
     live: Option<Instant>,
+    /// When each failure's message was last logged.
     logged: HashMap<String, Instant>,
 }
 
 impl Supervisor {
     pub async fn run(
         connection: Arc<Connection>,
-        args: Options,
+        options: Options,
         node: String,
         out: mpsc::Sender<Event>,
     ) {
-        let (reports, mut inbox) = mpsc::channel(BACKLOG);
+        let (events, mut inbox) = mpsc::channel(BACKLOG);
         let mut this = Self {
             connection,
-            partial: args.is_partial(),
-            tracker: DnsTracker::new(&args.dns_service),
-            args,
+            partial: options.is_partial(),
+            tracker: DnsTracker::new(&options.dns_service),
+            options,
             out,
-            reports,
-            followers: HashMap::new(),
+            events,
+            reflectors: HashMap::new(),
             next_id: 0,
-            told_dns: None,
+            sent_dns: None,
             slices_listed: false,
             api_listed: false,
             dns_pods: None,
@@ -93,97 +98,101 @@ impl Supervisor {
             logged: HashMap::new(),
         };
         this.follow_all(&node);
-        while let Some((id, report)) = inbox.recv().await {
-            if this.handle(id, report).await.is_err() {
+        while let Some((id, event)) = inbox.recv().await {
+            if this.handle(id, event).await.is_err() {
                 break;
             }
         }
     }
 
     fn follow_all(&mut self, node: &str) {
-        let shared = self.args.namespaces().len() > 1;
-        for query in Query::records(Resource::Slices, &self.args) {
-            self.follow(query, shared, Seen::Slices);
+        let shared = self.options.namespaces.len() > 1;
+        for query in ApiQuery::records(Resource::SLICES, &self.options) {
+            self.follow(query, shared, WatchedChange::Slices);
         }
-        for query in Query::records(Resource::Services, &self.args) {
-            self.follow(query, shared, Seen::Services);
+        for query in ApiQuery::records(Resource::SERVICES, &self.options) {
+            self.follow(query, shared, WatchedChange::Services);
         }
         if self.partial {
-            let dns = self.args.dns_service.clone();
-            self.follow(Query::service(&dns), false, Seen::DnsService);
-            self.follow(Query::slices_of(&dns), false, Seen::DnsSlices);
-            self.follow(Query::api_service(), false, Seen::ApiService);
+            let dns = self.options.dns_service.clone();
+            self.follow(ApiQuery::service(&dns), false, WatchedChange::DnsService);
+            self.follow(ApiQuery::slices_of(&dns), false, WatchedChange::DnsSlices);
+            self.follow(ApiQuery::api_service(), false, WatchedChange::ApiService);
         }
-        self.follow(Query::pods_on(node), false, |change| {
-            Seen::Policy(PolicyChange::NodePods(change))
+        self.follow(ApiQuery::pods_on(node), false, |change| {
+            WatchedChange::Policy(PolicyChange::NodePods(change))
         });
-        self.follow(Query::all(Resource::Namespaces), false, |change| {
-            Seen::Policy(PolicyChange::Namespaces(change))
+        self.follow(ApiQuery::all(Resource::NAMESPACES), false, |change| {
+            WatchedChange::Policy(PolicyChange::Namespaces(change))
         });
-        self.follow(Query::all(Resource::Policies), false, |change| {
-            Seen::Policy(PolicyChange::Policies(change))
+        self.follow(ApiQuery::all(Resource::POLICIES), false, |change| {
+            WatchedChange::Policy(PolicyChange::Policies(change))
         });
     }
 
     fn follow<T: Object>(
         &mut self,
-        query: Query,
+        query: ApiQuery,
         shared: bool,
-        wrap: fn(Change<T>) -> Seen,
+        wrap: fn(Change<T>) -> WatchedChange,
     ) -> u64 {
         self.next_id += 1;
-        let follower = Follower {
+        let reflector = Reflector {
             id: self.next_id,
             connection: Arc::clone(&self.connection),
             query,
-            pace: Pace::new(self.args.max_stale),
+            timing: WatchTiming::new(self.options.max_stale),
             wrap,
-            reports: self.reports.clone(),
-            share: shared.then(HashSet::new),
+            events: self.events.clone(),
+            shared_keys: shared.then(HashSet::new),
         };
-        let running = Running {
-            task: tokio::spawn(follower.run()),
+        let running = ReflectorHandle {
+            task: tokio::spawn(reflector.run()),
             proof: None,
             failing: false,
         };
-        self.followers.insert(self.next_id, running);
+        self.reflectors.insert(self.next_id, running);
         self.next_id
     }
 
-    async fn handle(&mut self, id: u64, report: Report<Seen>) -> Result<(), Closed> {
-        // A follower that was replaced may have left reports in the queue.
-        let Some(follower) = self.followers.get_mut(&id) else {
+    async fn handle(
+        &mut self,
+        id: u64,
+        event: ReflectorEvent<WatchedChange>,
+    ) -> Result<(), Closed> {
+        // A reflector that was replaced may have left events in the queue.
+        let Some(reflector) = self.reflectors.get_mut(&id) else {
             return Ok(());
         };
-        match report {
-            Report::Change(seen) => self.forward(seen).await,
-            Report::Failure(advice) => {
-                follower.failing = true;
-                self.logged.retain(|_, at| at.elapsed() < REMINDER);
+        match event {
+            ReflectorEvent::Change(change) => self.forward(change).await,
+            ReflectorEvent::Failed(advice) => {
+                reflector.failing = true;
+                self.logged.retain(|_, at| at.elapsed() < LOG_INTERVAL);
                 self.logged.entry(advice).or_insert_with_key(|advice| {
                     tracing::warn!("{advice}. Retrying");
                     Instant::now()
                 });
                 Ok(())
             }
-            Report::Proof(time) => {
-                follower.proof = follower.proof.max(Some(time));
-                if std::mem::take(&mut follower.failing)
-                    && !self.followers.values().any(|other| other.failing)
+            ReflectorEvent::Proof(time) => {
+                reflector.proof = reflector.proof.max(Some(time));
+                if std::mem::take(&mut reflector.failing)
+                    && !self.reflectors.values().any(|other| other.failing)
                 {
                     tracing::info!("all watches work again");
                     self.logged.clear();
                 }
-                self.prove().await
+                self.send_live().await
             }
         }
     }
 
-    async fn forward(&mut self, seen: Seen) -> Result<(), Closed> {
+    async fn forward(&mut self, change: WatchedChange) -> Result<(), Closed> {
         let whole = !self.partial;
         let mut dns_service_known = false;
-        let event = match seen {
-            Seen::Services(change) => {
+        let event = match change {
+            WatchedChange::Services(change) => {
                 if whole {
                     self.tracker.see_dns_service(&change);
                     self.tracker.see_api_service(&change);
@@ -192,33 +201,33 @@ impl Supervisor {
                 }
                 Some(Event::Services(change))
             }
-            Seen::Slices(change) => {
+            WatchedChange::Slices(change) => {
                 if whole {
                     self.tracker.see_slices(&change);
                     self.slices_listed = true;
                 }
                 Some(Event::Slices(change))
             }
-            Seen::Policy(change) => {
+            WatchedChange::Policy(change) => {
                 if matches!(&change, PolicyChange::NodePods(Change::Replace(pods)) if pods.is_empty())
                 {
                     tracing::warn!(
-                        "the cluster has no pod on this node; if it should, correct --node-name"
+                        "the cluster has no pod on this node; if it should have one, correct --node-name"
                     );
                 }
                 Some(Event::Policy(change))
             }
-            Seen::DnsService(change) => {
+            WatchedChange::DnsService(change) => {
                 self.tracker.see_dns_service(&change);
                 dns_service_known = true;
                 None
             }
-            Seen::DnsSlices(change) => {
+            WatchedChange::DnsSlices(change) => {
                 self.tracker.see_slices(&change);
                 self.slices_listed = true;
                 None
             }
-            Seen::ApiService(change) => {
+            WatchedChange::ApiService(change) => {
                 self.tracker.see_api_service(&change);
                 self.api_listed = true;
                 None
@@ -230,10 +239,10 @@ impl Supervisor {
         if dns_service_known {
             self.follow_dns_pods().await?;
         }
-        // Not before all its parts have been listed: the absence of one would be news.
+        // `Event::Dns` waits until all its parts are listed, or a missing part would look deleted.
         let listed = self.dns_pods.is_some() && self.slices_listed && self.api_listed;
-        if listed && self.told_dns.as_ref() != Some(self.tracker.dns()) {
-            let dns = self.told_dns.insert(self.tracker.dns().clone());
+        if listed && self.sent_dns.as_ref() != Some(self.tracker.dns()) {
+            let dns = self.sent_dns.insert(self.tracker.dns().clone());
             self.out.send(Event::Dns(dns.clone())).await?;
         }
         Ok(())
@@ -245,7 +254,7 @@ impl Supervisor {
         let selector = service.map(|dns| dns.selector.clone()).unwrap_or_default();
         match &self.dns_pods {
             Some((followed, _)) if *followed == selector => return Ok(()),
-            Some((_, Some(id))) => drop(self.followers.remove(id)),
+            Some((_, Some(id))) => drop(self.reflectors.remove(id)),
             _ => {}
         }
         let id = if selector.is_empty() {
@@ -253,19 +262,24 @@ impl Supervisor {
             self.out.send(Event::Policy(none)).await?;
             None
         } else {
-            let query = Query::pods_with(&self.args.dns_service.namespace, &selector);
+            let query = ApiQuery::pods_with(&self.options.dns_service.namespace, &selector);
             Some(self.follow(query, false, |change| {
-                Seen::Policy(PolicyChange::DnsPods(change))
+                WatchedChange::Policy(PolicyChange::DnsPods(change))
             }))
         };
         self.dns_pods = Some((selector, id));
         Ok(())
     }
 
-    /// The source is as live as its oldest proof.
-    async fn prove(&mut self) -> Result<(), Closed> {
-        // `None` sorts first, so there is no proof until every follower has one.
-        let oldest = self.followers.values().map(|one| one.proof).min().flatten();
+    /// Sends `Event::Live` if the oldest of the reflectors' proofs has advanced.
+    async fn send_live(&mut self) -> Result<(), Closed> {
+        // `None` sorts first, so there is no proof until every reflector has one.
+        let oldest = self
+            .reflectors
+            .values()
+            .map(|one| one.proof)
+            .min()
+            .flatten();
         if let Some(time) = oldest
             && oldest > self.live
         {

@@ -1,4 +1,5 @@
-//! What a real API server can't be made to send, from a scripted one on the loopback.
+//! Tests against a scripted server on the loopback, for replies that a real API server can't be made
+//! to send.
 
 use std::{
     fs,
@@ -32,12 +33,12 @@ const SERVICES: &str = "/api/v1/services";
 /// empty, and a watch quiet until its time is up.
 type Script = fn(path: &str, n: usize) -> Option<String>;
 
-struct Stage {
+struct ScriptedCluster {
     events: mpsc::Receiver<Event>,
     requests: Arc<Mutex<Vec<(String, Instant)>>>,
 }
 
-impl Stage {
+impl ScriptedCluster {
     async fn new(script: Script) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let server = format!("http://{}", listener.local_addr().unwrap());
@@ -56,13 +57,15 @@ impl Stage {
             "clusters": [{"name": "a", "cluster": {"server": server, "insecure-skip-tls-verify": true}}],
         });
         fs::write(&kubeconfig, config.to_string()).unwrap();
-        let args = Options {
+        let options = Options {
             kubeconfig: Some(kubeconfig.path().into()),
             node_name: Some("here".into()),
             max_stale: Duration::from_secs(3),
             ..Options::default()
         };
-        let events = k8s::start(&args, &mut Registry::default()).await.unwrap();
+        let events = k8s::start(&options, &mut Registry::default())
+            .await
+            .unwrap();
         Self { events, requests }
     }
 
@@ -184,7 +187,7 @@ fn service(name: &str, spec: &Value) -> Value {
 
 #[tokio::test]
 async fn a_malformed_object_stops_no_other_and_still_exists() {
-    let mut stage = Stage::new(|path, n| {
+    let mut cluster = ScriptedCluster::new(|path, n| {
         let (good, bad) = (
             service("good", &json!({"clusterIP": "None"})),
             service("bad", &json!(1)),
@@ -196,7 +199,7 @@ async fn a_malformed_object_stops_no_other_and_still_exists() {
         }
     })
     .await;
-    let Change::Replace(listed) = stage.next_services().await else {
+    let Change::Replace(listed) = cluster.next_services().await else {
         panic!("a list comes first");
     };
     let kinds: Vec<_> = listed.into_iter().map(|service| service.kind).collect();
@@ -205,14 +208,14 @@ async fn a_malformed_object_stops_no_other_and_still_exists() {
         [ServiceKind::ClusterIp(Vec::new()), ServiceKind::Headless]
     );
     assert_eq!(
-        stage.next_services().await,
+        cluster.next_services().await,
         Change::Delete(Key::new("kube-system", "bad"))
     );
 }
 
 #[tokio::test]
 async fn a_watch_that_ends_early_or_badly_proves_nothing_and_is_resumed() {
-    let mut stage = Stage::new(|path, n| match (path, n) {
+    let mut cluster = ScriptedCluster::new(|path, n| match (path, n) {
         (SERVICES, 1) => Some(watch(&[(
             "ADDED",
             json!({"metadata": {"name": "a", "resourceVersion": "5"}}),
@@ -223,11 +226,11 @@ async fn a_watch_that_ends_early_or_badly_proves_nothing_and_is_resumed() {
     })
     .await;
     // The other watches prove themselves every second, so this one holds the proof back.
-    let mut proof = stage.next_live().await;
-    while proof <= stage.requests_for(SERVICES)[0].1 {
-        proof = stage.next_live().await;
+    let mut proof = cluster.next_live().await;
+    while proof <= cluster.requests_for(SERVICES)[0].1 {
+        proof = cluster.next_live().await;
     }
-    let requests = stage.requests_for(SERVICES);
+    let requests = cluster.requests_for(SERVICES);
     assert!(requests.len() >= 5, "{requests:?}");
     assert!(
         requests[2..]
@@ -246,7 +249,7 @@ fn busy_watch(seconds: usize, bookmark: bool) -> String {
 
 #[tokio::test]
 async fn watches_that_end_in_a_backlog_prove_nothing_until_a_bookmark_gets_through() {
-    let mut stage = Stage::new(|path, n| match (path, n) {
+    let mut cluster = ScriptedCluster::new(|path, n| match (path, n) {
         (SERVICES, 1 | 4) => Some(busy_watch(1, false)),
         (SERVICES, 2) => Some(busy_watch(3, false)),
         (SERVICES, 3) => Some(FAILED.into()),
@@ -254,32 +257,32 @@ async fn watches_that_end_in_a_backlog_prove_nothing_until_a_bookmark_gets_throu
         _ => None,
     })
     .await;
-    let mut proof = stage.last_proof_before_request(4).await;
-    assert!(proof <= stage.requests_for(SERVICES)[0].1);
+    let mut proof = cluster.last_proof_before_request(4).await;
+    assert!(proof <= cluster.requests_for(SERVICES)[0].1);
 
-    while proof <= stage.requests_for(SERVICES)[4].1 {
-        proof = stage.next_live().await;
+    while proof <= cluster.requests_for(SERVICES)[4].1 {
+        proof = cluster.next_live().await;
     }
-    let requests = stage.requests_for(SERVICES);
+    let requests = cluster.requests_for(SERVICES);
     assert!(requests[5].0.contains("timeoutSeconds=3"), "{requests:?}");
     assert!(proof <= requests[5].1);
 }
 
 #[tokio::test]
 async fn an_early_end_that_is_read_late_proves_nothing() {
-    let mut stage = Stage::new(|path, n| match (path, n) {
+    let mut cluster = ScriptedCluster::new(|path, n| match (path, n) {
         (SERVICES, 1) => Some(format!("{OK}{PAUSE}{STALL}")),
         (SERVICES, 2..) => Some(FAILED.into()),
         _ => None,
     })
     .await;
-    let proof = stage.last_proof_before_request(6).await;
-    assert!(proof <= stage.requests_for(SERVICES)[0].1);
+    let proof = cluster.last_proof_before_request(6).await;
+    assert!(proof <= cluster.requests_for(SERVICES)[0].1);
 }
 
 #[tokio::test]
 async fn a_watch_that_opens_only_at_its_end_proves_no_more_than_its_bookmark() {
-    let mut stage = Stage::new(|path, n| {
+    let mut cluster = ScriptedCluster::new(|path, n| {
         let bookmark = watch(&[("BOOKMARK", service("", &json!({})))]);
         match (path, n) {
             (SERVICES, 1) => Some(format!("{}{OK}", pauses(1))),
@@ -289,33 +292,33 @@ async fn a_watch_that_opens_only_at_its_end_proves_no_more_than_its_bookmark() {
         }
     })
     .await;
-    let mut proof = stage.last_proof_before_request(3).await;
-    assert!(proof <= stage.requests_for(SERVICES)[0].1);
+    let mut proof = cluster.last_proof_before_request(3).await;
+    assert!(proof <= cluster.requests_for(SERVICES)[0].1);
 
-    while proof <= stage.requests_for(SERVICES)[2].1 {
-        proof = stage.next_live().await;
+    while proof <= cluster.requests_for(SERVICES)[2].1 {
+        proof = cluster.next_live().await;
     }
-    let requests = stage.requests_for(SERVICES);
+    let requests = cluster.requests_for(SERVICES);
     assert!(requests[3].0.contains("timeoutSeconds=3"), "{requests:?}");
     assert!(proof <= requests[3].1);
 }
 
 #[tokio::test]
 async fn retry_after_is_honoured_and_nothing_is_live_before_every_list() {
-    let mut stage = Stage::new(|path, n| {
+    let mut cluster = ScriptedCluster::new(|path, n| {
         let busy = "HTTP/1.1 429 Too Many Requests\r\nRetry-After: 2\r\nConnection: close\r\n\r\n";
         (path == SERVICES && n == 0).then(|| busy.to_owned())
     })
     .await;
-    stage.next_live().await;
-    let requests = stage.requests_for(SERVICES);
+    cluster.next_live().await;
+    let requests = cluster.requests_for(SERVICES);
     assert!(requests[1].1 - requests[0].1 >= Duration::from_secs(2));
 }
 
 #[tokio::test]
 async fn the_watch_on_the_dns_pods_follows_their_services_selector() {
     const PODS: &str = "/api/v1/namespaces/kube-system/pods";
-    let mut stage = Stage::new(|path, n| {
+    let mut cluster = ScriptedCluster::new(|path, n| {
         let dns = |selector| service("kube-dns", &json!({"selector": selector}));
         match (path, n) {
             (SERVICES, 0) => Some(list(&[dns(json!({"app": "old"}))])),
@@ -332,9 +335,9 @@ async fn the_watch_on_the_dns_pods_follows_their_services_selector() {
                 Event::Policy(PolicyChange::DnsPods(Change::Replace(_)))
             )
         };
-        stage.next(|event| listed(event).then_some(())).await;
+        cluster.next(|event| listed(event).then_some(())).await;
     }
-    let requests = stage.requests_for(PODS);
+    let requests = cluster.requests_for(PODS);
     assert!(requests[0].0.contains("labelSelector=app%3Dold"));
     assert!(
         requests
@@ -345,6 +348,6 @@ async fn the_watch_on_the_dns_pods_follows_their_services_selector() {
     );
 
     let unselected = Instant::now();
-    while stage.next_live().await < unselected + Duration::from_secs(1) {}
-    assert!(stage.requests_for(PODS).len() <= requests.len() + 1);
+    while cluster.next_live().await < unselected + Duration::from_secs(1) {}
+    assert!(cluster.requests_for(PODS).len() <= requests.len() + 1);
 }

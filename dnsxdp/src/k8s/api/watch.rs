@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
+use kube::core::Status;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{
-    Resource,
-    connection::{Connection, Reply, Status},
-    failure::Failure,
-    list::admit,
-    query::Query,
+    connection::{Connection, Reply},
+    error::ApiError,
+    list::decode_change,
+    query::ApiQuery,
 };
 use crate::k8s::objects::{Change, Object};
+use crate::k8s::resource::Resource;
 
 /// etcd stores no object of over 1.5 MiB, unless told to.
 const MAX_EVENT_BYTES: usize = 32 << 20;
@@ -29,29 +30,30 @@ pub struct Watch<'a> {
     start: usize,
 }
 
-/// One line of a watch.
-pub struct Step<T> {
-    pub news: News<T>,
+/// One line of a watch, with the resource version from which to resume after it.
+pub struct VersionedEvent<T> {
+    pub event: WatchEvent<T>,
     pub version: Option<String>,
 }
 
-pub enum News<T> {
+pub enum WatchEvent<T> {
     /// `None` if the object doesn't even have a name.
     Change(Option<Change<T>>),
     Bookmark,
 }
 
+/// Unlike kube's `WatchEvent`, this keeps the object as JSON, so a malformed one doesn't end the watch.
 #[derive(Deserialize)]
 #[serde(expecting = "a watch event")]
 struct Line<'a> {
-    r#type: Kind,
+    r#type: EventType,
     #[serde(borrow)]
     object: &'a RawValue,
 }
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
-enum Kind {
+enum EventType {
     Added,
     Modified,
     Deleted,
@@ -71,14 +73,14 @@ struct Version {
 }
 
 impl<'a> Watch<'a> {
-    /// Asks for the changes after `version`, for `seconds`. If it hasn't ended soon after that, the
-    /// server is frozen or cut off.
+    /// Asks for the changes after `version`, for `seconds`. A watch that hasn't ended soon after
+    /// that times out, since the server is then frozen or cut off.
     pub async fn open(
         connection: &'a Connection,
-        query: &Query,
+        query: &ApiQuery,
         version: &str,
         seconds: u32,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, ApiError> {
         let length = Duration::from_secs(seconds.into());
         let deadline = Instant::now() + length + (length / 4).max(Duration::from_secs(3));
         let request = query.watch(version, seconds)?;
@@ -91,8 +93,8 @@ impl<'a> Watch<'a> {
         })
     }
 
-    /// `None` once the server has ended the watch in good order.
-    pub async fn next<T: Object>(&mut self) -> Result<Option<Step<T>>, Failure> {
+    /// `None` once the server has ended the watch normally.
+    pub async fn next<T: Object>(&mut self) -> Result<Option<VersionedEvent<T>>, ApiError> {
         let mut searched = self.start;
         loop {
             if let Some(offset) = memchr::memchr(b'\n', &self.buffer[searched..]) {
@@ -107,35 +109,35 @@ impl<'a> Watch<'a> {
                 self.buffer.shrink_to(IDLE_BUFFER_BYTES);
             } else if self.buffer.len() > MAX_EVENT_BYTES {
                 let limit = MAX_EVENT_BYTES >> 20;
-                return Err(Failure::garbled(format!("an event of over {limit} MiB")));
+                return Err(ApiError::bad_reply(format!("an event of over {limit} MiB")));
             }
             match self.reply.chunk().await? {
                 Some(chunk) => self.buffer.extend_from_slice(&chunk),
                 None if self.buffer.is_empty() => return Ok(None),
-                None => return Err(Failure::garbled("the watch ended within an event")),
+                None => return Err(ApiError::bad_reply("the watch ended within an event")),
             }
         }
     }
 
-    fn parse<T: Object>(&self, line: &[u8]) -> Result<Step<T>, Failure> {
-        let Line { r#type, object } = serde_json::from_slice(line).map_err(Failure::garbled)?;
-        let admit = || admit::<T>(self.connection, self.resource, object);
-        let news = match r#type {
-            Kind::Added | Kind::Modified => News::Change(admit()),
-            Kind::Deleted => News::Change(admit().map(|change| match change {
+    fn parse<T: Object>(&self, line: &[u8]) -> Result<VersionedEvent<T>, ApiError> {
+        let Line { r#type, object } = serde_json::from_slice(line).map_err(ApiError::bad_reply)?;
+        let decode = || decode_change::<T>(self.connection, self.resource, object);
+        let event = match r#type {
+            EventType::Added | EventType::Modified => WatchEvent::Change(decode()),
+            EventType::Deleted => WatchEvent::Change(decode().map(|change| match change {
                 Change::Apply(last) => Change::Delete(last.key().clone()),
                 other => other,
             })),
-            Kind::Bookmark => News::Bookmark,
-            Kind::Error => {
+            EventType::Bookmark => WatchEvent::Bookmark,
+            EventType::Error => {
                 return Err(Status::deserialize(object)
-                    .map_err(Failure::garbled)?
+                    .map_err(ApiError::bad_reply)?
                     .into());
             }
         };
         let versioned = Versioned::deserialize(object).ok();
-        Ok(Step {
-            news,
+        Ok(VersionedEvent {
+            event,
             version: versioned.map(|object| object.metadata.resource_version),
         })
     }

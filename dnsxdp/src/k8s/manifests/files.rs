@@ -19,16 +19,16 @@ use super::parse::{Format, printable_path};
 const MAX_FILE_BYTES: u64 = 512 << 20;
 const MAX_FILES: usize = 20_000;
 
-/// Differs whenever a file's content may.
+/// The parts of a file's metadata that change whenever its content may have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stamp {
+pub struct FileVersion {
     inode: (u64, u64),
     size: u64,
     /// The inode's change time, which unlike the modification time can't be set back.
     changed: (i64, i64),
 }
 
-impl Stamp {
+impl FileVersion {
     fn of(metadata: &Metadata) -> Self {
         // A pipe can be read only once, so it never changes.
         if metadata.file_type().is_fifo() {
@@ -46,7 +46,7 @@ impl Stamp {
     }
 }
 
-pub type Scan = BTreeMap<PathBuf, Stamp>;
+pub type Scan = BTreeMap<PathBuf, FileVersion>;
 
 /// `path` itself, or the manifests directly in it. Symlinks are followed.
 pub fn scan(path: &Path) -> Result<Scan> {
@@ -55,10 +55,10 @@ pub fn scan(path: &Path) -> Result<Scan> {
     if !metadata.is_dir() {
         ensure!(
             metadata.is_file() || metadata.file_type().is_fifo(),
-            "{}: it is no file, folder or pipe",
+            "{}: it isn't a file, a folder or a pipe",
             unusable()
         );
-        return Ok(Scan::from([(path.to_owned(), Stamp::of(&metadata))]));
+        return Ok(Scan::from([(path.to_owned(), FileVersion::of(&metadata))]));
     }
     let mut found = Scan::new();
     for entry in fs::read_dir(path).with_context(unusable)? {
@@ -67,7 +67,9 @@ pub fn scan(path: &Path) -> Result<Scan> {
             continue;
         }
         match fs::metadata(&file) {
-            Ok(metadata) if metadata.is_file() => drop(found.insert(file, Stamp::of(&metadata))),
+            Ok(metadata) if metadata.is_file() => {
+                found.insert(file, FileVersion::of(&metadata));
+            }
             Ok(_) => {}
             // A ConfigMap's link dangles for a moment when its key is removed.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -108,8 +110,8 @@ pub fn format(file: &Path) -> Format {
 
 pub struct Content {
     pub bytes: Vec<u8>,
-    /// Taken after reading, so it differs from an earlier one if the file changed meanwhile.
-    pub stamp: Stamp,
+    /// Taken after reading, so it differs from the scan's version if the file changed meanwhile.
+    pub version: FileVersion,
 }
 
 pub fn read(path: &Path) -> Result<Content> {
@@ -124,16 +126,16 @@ pub fn read(path: &Path) -> Result<Content> {
         let mut bytes = Vec::with_capacity(usize::try_from(size)? + 1);
         (&file).take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, too_large());
-        let stamp = Stamp::of(&file.metadata()?);
-        Ok(Content { bytes, stamp })
+        let version = FileVersion::of(&file.metadata()?);
+        Ok(Content { bytes, version })
     };
     read().with_context(|| format!("can't read {}", printable_path(path)))
 }
 
 /// Whether some process has the file open for writing. Half a YAML file is often valid YAML.
 ///
-/// The kernel refuses a read lease on such a file. Where leases aren't to be had (another user's
-/// file without `CAP_LEASE`), the answer is no.
+/// The kernel refuses a read lease on such a file. Where no lease can be taken (another user's
+/// file without `CAP_LEASE`), this returns false.
 pub fn has_writer(path: &Path) -> bool {
     /// Missing from `libc` for some targets; the same on all that Linux runs eBPF on.
     const F_SETSIG: libc::c_int = 10;
@@ -145,7 +147,7 @@ pub fn has_writer(path: &Path) -> bool {
     // SAFETY: the descriptor is open, and both commands take an integer.
     let set =
         |command, value: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), command, value) };
-    // A writer that comes during the lease raises a signal, by default a fatal one. This one is
+    // A writer that comes during the lease raises a signal, by default the fatal SIGIO. SIGURG is
     // ignored. The lease ends as the file is closed.
     set(F_SETSIG, libc::SIGURG) == 0
         && Errno::result(set(libc::F_SETLEASE, libc::F_RDLCK)) == Err(Errno::EAGAIN)

@@ -15,28 +15,28 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Event, Metrics, Options};
+use super::{event::Event, metrics::Metrics, options::Options};
 use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Service};
 use store::Store;
 
 /// Files are polled, which sees through swapped symlinks, bind mounts and network file systems
 /// alike. A large folder is polled less often, to stay under a 500th of a core.
-const POLL_FLOOR: Duration = Duration::from_millis(50);
-const POLL_CEILING: Duration = Duration::from_secs(1);
-const POLL_SHARE: u32 = 500;
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const PAUSE_PER_SCAN_TIME: u32 = 500;
 
 pub(super) async fn start(
     path: &Path,
-    args: &Options,
+    options: &Options,
     metrics: Metrics,
     out: mpsc::Sender<Event>,
 ) -> Result<()> {
-    let (path, args) = (path.to_owned(), args.clone());
+    let (path, options) = (path.to_owned(), options.clone());
     let (started, outcome) = oneshot::channel();
     let reader = move || match Store::open(&path, metrics.manifest_errors) {
         Ok(store) => {
             if started.send(Ok(())).is_ok() {
-                follow(store, &args, &out);
+                follow(store, &options, &out);
             }
         }
         Err(error) => drop(started.send(Err(error))),
@@ -49,26 +49,27 @@ pub(super) async fn start(
 }
 
 /// Returns only when the reader of the events has gone.
-fn follow(mut store: Store, args: &Options, out: &mpsc::Sender<Event>) -> Option<Infallible> {
-    let tell = |event| out.blocking_send(event).ok();
-    let heartbeat = (args.max_stale / 4).min(Duration::from_secs(5));
-    let (mut told_dns, mut beaten) = (None, None::<Instant>);
+fn follow(mut store: Store, options: &Options, out: &mpsc::Sender<Event>) -> Option<Infallible> {
+    let send = |event| out.blocking_send(event).ok();
+    let heartbeat = (options.max_stale / 4).min(Duration::from_secs(5));
+    let (mut sent_dns, mut last_live) = (None, None::<Instant>);
     let mut changed = true;
     loop {
         if changed {
-            let (services, slices, dns) = store.select(args);
+            let (services, slices, dns) = store.select(options);
             let counts = (services.len(), slices.len());
             tracing::info!(services = counts.0, slices = counts.1, "read the manifests");
-            tell(Event::Services(Change::Replace(services)))?;
-            tell(Event::Slices(Change::Replace(slices)))?;
-            if told_dns.as_ref() != Some(&dns) {
-                tell(Event::Dns(told_dns.insert(dns).clone()))?;
+            send(Event::Services(Change::Replace(services)))?;
+            send(Event::Slices(Change::Replace(slices)))?;
+            if sent_dns.as_ref() != Some(&dns) {
+                send(Event::Dns(sent_dns.insert(dns).clone()))?;
             }
         }
-        if beaten.is_none_or(|at| at.elapsed() >= heartbeat) {
-            tell(Event::Live(*beaten.insert(Instant::now())))?;
+        if last_live.is_none_or(|at| at.elapsed() >= heartbeat) {
+            send(Event::Live(*last_live.insert(Instant::now())))?;
         }
-        let pause = (store.scan_time() * POLL_SHARE).clamp(POLL_FLOOR, POLL_CEILING);
+        let pause =
+            (store.scan_time() * PAUSE_PER_SCAN_TIME).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
         thread::sleep(pause.min(heartbeat));
         changed = store.refresh();
     }
@@ -76,13 +77,13 @@ fn follow(mut store: Store, args: &Options, out: &mpsc::Sender<Event>) -> Option
 
 pub(super) fn snapshot(
     path: &Path,
-    args: &Options,
+    options: &Options,
 ) -> Result<(Vec<Service>, Vec<EndpointSlice>, ClusterDns)> {
-    Ok(Store::open(path, Metrics::default().manifest_errors)?.select(args))
+    Ok(Store::open(path, Metrics::default().manifest_errors)?.select(options))
 }
 
 /// The objects of any kind in a file or folder, with lists taken apart. Each has its `kind`.
-/// `warn` hears what the agent would say against its Services and slices.
+/// `warn` gets the warnings that the agent would log for the Services and slices.
 pub fn objects(path: &Path, warn: impl Fn(&str)) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     for (file, _) in files::scan(path)? {

@@ -11,47 +11,49 @@ use anyhow::{Error, Result, anyhow};
 use prometheus_client::metrics::counter::Counter;
 
 use super::{
-    files::{self, Scan, Stamp},
+    files::{self, FileVersion, Scan},
     parse::{self, Manifest, printable_path},
 };
-use crate::{
-    k8s::objects::{Change, ClusterDns, EndpointSlice, Service},
-    k8s::{Options, cluster_dns::DnsTracker},
+use crate::k8s::{
+    cluster_dns::{DnsTracker, api_service},
+    objects::{Change, ClusterDns, EndpointSlice, Service},
+    options::Options,
 };
 
-/// Files are read once they have been still for this long. It is longer than a tick of the clock
-/// behind their stamps, so a later write always shows.
-const SETTLE: Duration = Duration::from_millis(15);
-/// How many times to wait for that. Files that change all the time must be read too.
+/// Files are read once they have been unchanged for this long. That is longer than a tick of the
+/// kernel's clock for change times, so a later write always gives a new version.
+const SETTLE_TIME: Duration = Duration::from_millis(15);
+/// How many times to wait for files to settle. Files that change all the time must be read too.
 const SETTLE_ROUNDS: usize = 20;
 /// How long to wait for a writer that has a file open and doesn't write.
-const IDLE_WRITER: Duration = Duration::from_secs(5);
-/// The same for a file that it has emptied: `kubectl get … > file` writes nothing until the end.
-const SILENT_WRITER: Duration = Duration::from_mins(1);
+const IDLE_WRITER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait for a writer that has emptied a file: `kubectl get … > file` writes only at its end.
+const EMPTIED_FILE_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
-struct Entry {
+struct TrackedFile {
+    /// The objects of the last version that parsed.
     good: Manifest,
     /// The version last read, whether good or broken.
-    read: Option<Stamp>,
+    read: Option<FileVersion>,
     /// A version that couldn't be read, and has been reported.
-    unreadable: Option<Stamp>,
+    unreadable: Option<FileVersion>,
     /// A version that a writer has open, and since when.
-    open: Option<(Stamp, Instant)>,
+    open: Option<(FileVersion, Instant)>,
 }
 
 pub struct Store {
     path: PathBuf,
-    files: BTreeMap<PathBuf, Entry>,
+    files: BTreeMap<PathBuf, TrackedFile>,
     errors: Counter,
     scan_time: Duration,
     /// Why the last scan failed.
     scan_error: Option<String>,
 }
 
-/// What one look at the files brought.
+/// What one poll of the files found.
 #[derive(Default)]
-struct Pass {
+struct PollOutcome {
     changed: bool,
     broken: Vec<Error>,
 }
@@ -67,7 +69,7 @@ impl Store {
             scan_error: None,
         };
         loop {
-            if let Some(error) = store.pass()?.broken.into_iter().next() {
+            if let Some(error) = store.poll()?.broken.into_iter().next() {
                 return Err(error);
             }
             if store.files.values().all(|entry| entry.read.is_some()) {
@@ -84,30 +86,30 @@ impl Store {
         Ok(store)
     }
 
-    /// Reads what has changed, logs what is broken, and tells whether there is news.
+    /// Reads what has changed, logs what is broken, and returns whether any objects changed.
     pub fn refresh(&mut self) -> bool {
-        let pass = self.pass().inspect(|_| self.scan_error = None);
-        let pass = pass.unwrap_or_else(|error| {
+        let outcome = self.poll().inspect(|_| self.scan_error = None);
+        let outcome = outcome.unwrap_or_else(|error| {
             let cause = Some(format!("{error:#}"));
             let known = std::mem::replace(&mut self.scan_error, cause.clone()) == cause;
-            Pass {
+            PollOutcome {
                 changed: false,
                 broken: if known { Vec::new() } else { vec![error] },
             }
         });
-        for error in pass.broken {
+        for error in outcome.broken {
             self.errors.inc();
             tracing::error!("{error:#}. The last good records keep serving");
         }
-        pass.changed
+        outcome.changed
     }
 
-    /// What looking for changes costs.
+    /// How long one scan of the files' versions takes.
     pub fn scan_time(&self) -> Duration {
         self.scan_time
     }
 
-    fn pass(&mut self) -> Result<Pass> {
+    fn poll(&mut self) -> Result<PollOutcome> {
         let started = Instant::now();
         let mut scan = files::scan(&self.path)?;
         // A scan that the scheduler held up must not slow the polling down.
@@ -115,11 +117,11 @@ impl Store {
             .elapsed()
             .min(self.scan_time * 2 + Duration::from_micros(50));
         let known = self.files.iter().map(|(path, entry)| (path, entry.read));
-        if known.eq(scan.iter().map(|(path, stamp)| (path, Some(*stamp)))) {
-            return Ok(Pass::default());
+        if known.eq(scan.iter().map(|(path, version)| (path, Some(*version)))) {
+            return Ok(PollOutcome::default());
         }
         for _ in 0..SETTLE_ROUNDS {
-            thread::sleep(SETTLE);
+            thread::sleep(SETTLE_TIME);
             let earlier = std::mem::replace(&mut scan, files::scan(&self.path)?);
             if earlier == scan {
                 break;
@@ -128,31 +130,31 @@ impl Store {
         Ok(self.read(scan))
     }
 
-    fn read(&mut self, scan: Scan) -> Pass {
-        let mut pass = Pass::default();
+    fn read(&mut self, scan: Scan) -> PollOutcome {
+        let mut outcome = PollOutcome::default();
         let before = self.files.len();
         self.files.retain(|path, _| scan.contains_key(path));
-        pass.changed = self.files.len() < before;
+        outcome.changed = self.files.len() < before;
 
-        for (path, stamp) in scan {
+        for (path, version) in scan {
             let entry = self.files.entry(path.clone()).or_default();
-            if entry.read == Some(stamp) || entry.awaits_writer(&path, stamp) {
+            if entry.read == Some(version) || entry.awaits_writer(&path, version) {
                 continue;
             }
             let parsed = match files::read(&path) {
-                // Written or swapped since the scan; the next pass gets it whole.
-                Ok(content) if content.stamp != stamp => continue,
+                // Written or swapped since the scan; the next poll gets it whole.
+                Ok(content) if content.version != version => continue,
                 Ok(content) => parse::manifest(content.bytes, files::format(&path))
                     .map_err(|fault| anyhow!(fault.in_file(&path))),
-                // The cause may pass without a change to the file, so it is tried again.
+                // The cause may go away without a change to the file, so it is tried again.
                 Err(error) => {
-                    if entry.unreadable.replace(stamp) != Some(stamp) {
-                        pass.broken.push(error);
+                    if entry.unreadable.replace(version) != Some(version) {
+                        outcome.broken.push(error);
                     }
                     continue;
                 }
             };
-            entry.read = Some(stamp);
+            entry.read = Some(version);
             match parsed {
                 Ok(manifest) => {
                     self.errors.inc_by(manifest.warning_count);
@@ -160,28 +162,28 @@ impl Store {
                         tracing::warn!("{}", warning.in_file(&path));
                     }
                     entry.good = manifest;
-                    pass.changed = true;
+                    outcome.changed = true;
                 }
-                Err(error) => pass.broken.push(error),
+                Err(error) => outcome.broken.push(error),
             }
         }
-        pass
+        outcome
     }
 
     fn manifests(&self) -> impl Iterator<Item = &Manifest> {
         self.files.values().map(|entry| &entry.good)
     }
 
-    /// The objects that `args` asks for. Of two with one name the later counts, as with
+    /// The objects that `options` asks for. Of two objects with one name the later counts, as with
     /// `kubectl apply`.
-    pub fn select(&self, args: &Options) -> (Vec<Service>, Vec<EndpointSlice>, ClusterDns) {
+    pub fn select(&self, options: &Options) -> (Vec<Service>, Vec<EndpointSlice>, ClusterDns) {
         let services = self.manifests().flat_map(|file| &file.services);
         let services: BTreeMap<_, _> = services.map(|found| (&found.0.key, found)).collect();
         let slices = self.manifests().flat_map(|file| &file.slices);
         let slices: BTreeMap<_, _> = slices.map(|slice| (&slice.key, slice)).collect();
 
-        let mut tracker = DnsTracker::new(&args.dns_service);
-        for key in [&args.dns_service, &crate::k8s::cluster_dns::api_service()] {
+        let mut tracker = DnsTracker::new(&options.dns_service);
+        for key in [&options.dns_service, &api_service()] {
             if let Some((service, _)) = services.get(key) {
                 let change = Change::Apply(service.clone());
                 tracker.see_dns_service(&change);
@@ -190,22 +192,25 @@ impl Store {
         }
         let dns_slices = slices
             .values()
-            .filter(|slice| slice.belongs_to(&args.dns_service));
+            .filter(|slice| slice.belongs_to(&options.dns_service));
         tracker.see_slices(&Change::Replace(dns_slices.copied().cloned().collect()));
 
-        let namespaces = args.namespaces();
+        let namespaces = &options.namespaces;
         let services: Vec<_> = services
             .into_values()
             .filter(|(service, labels)| {
                 (namespaces.is_empty() || namespaces.contains(service.key.namespace.as_str()))
-                    && args.labels().is_none_or(|wanted| wanted.matches(labels))
+                    && options
+                        .selector
+                        .as_ref()
+                        .is_none_or(|wanted| wanted.matches(labels))
             })
             .map(|(service, _)| service.clone())
             .collect();
         // A slice goes with its Service, whatever its own labels.
         let keys = services.iter().map(|service| &service.key);
         let kept: HashSet<_> = keys.map(|key| (&key.namespace, Some(&key.name))).collect();
-        let partial = args.is_partial();
+        let partial = options.is_partial();
         let slices = slices
             .into_values()
             .filter(|slice| {
@@ -217,8 +222,9 @@ impl Store {
     }
 }
 
-impl Entry {
-    fn awaits_writer(&mut self, path: &Path, stamp: Stamp) -> bool {
+impl TrackedFile {
+    /// Whether to put off reading the file, because a process has it open for writing.
+    fn awaits_writer(&mut self, path: &Path, version: FileVersion) -> bool {
         if !files::has_writer(path) {
             self.open = None;
             return false;
@@ -229,9 +235,14 @@ impl Entry {
                 printable_path(path)
             );
         }
-        let open = self.open.filter(|(seen, _)| *seen == stamp);
-        let (_, since) = *self.open.insert(open.unwrap_or((stamp, Instant::now())));
-        let emptied = stamp.is_empty() && self.read.is_some();
-        since.elapsed() < if emptied { SILENT_WRITER } else { IDLE_WRITER }
+        let open = self.open.filter(|(seen, _)| *seen == version);
+        let (_, since) = *self.open.insert(open.unwrap_or((version, Instant::now())));
+        let emptied = version.is_empty() && self.read.is_some();
+        since.elapsed()
+            < if emptied {
+                EMPTIED_FILE_TIMEOUT
+            } else {
+                IDLE_WRITER_TIMEOUT
+            }
     }
 }

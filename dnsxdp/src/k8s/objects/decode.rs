@@ -3,16 +3,16 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Key, Object};
+use super::{key::Key, object::Object};
 
 /// An object that doesn't deserialize.
 #[derive(Debug)]
 pub struct Malformed<T> {
-    /// `None` if it doesn't even have a name.
+    /// `None` if the object doesn't even have a name.
     pub key: Option<Key>,
-    /// See [`Object::unreadable`].
+    /// See [`Object::stand_in`].
     pub stand_in: Option<T>,
-    /// Its position counts from the start of the object.
+    /// The error's line and column count from the start of the object.
     pub cause: serde_json::Error,
 }
 
@@ -24,7 +24,7 @@ pub fn decode<T: Object>(json: &RawValue) -> Result<T, Box<Malformed<T>>> {
     T::deserialize(json).map_err(|cause| {
         let key = Named::deserialize(json).ok().map(|named| named.metadata);
         Box::new(Malformed {
-            stand_in: key.clone().and_then(|key| T::unreadable(key, json)),
+            stand_in: key.clone().and_then(|key| T::stand_in(key, json)),
             key,
             cause,
         })

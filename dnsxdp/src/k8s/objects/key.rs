@@ -1,3 +1,5 @@
+//! The identity of an object.
+
 use std::{fmt, str::FromStr};
 
 use compact_str::CompactString;

@@ -1,3 +1,5 @@
+//! Labels, stored compactly.
+
 use std::{collections::BTreeMap, fmt};
 
 use compact_str::CompactString;

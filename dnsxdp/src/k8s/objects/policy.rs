@@ -3,9 +3,15 @@
 use std::net::IpAddr;
 
 use compact_str::CompactString;
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
 
-use super::{Change, Key, Labels, Object, Protocol, TargetPort};
+use super::{
+    key::Key,
+    labels::Labels,
+    object::{Change, Object},
+    service::{Protocol, TargetPort},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PolicyChange {
@@ -24,26 +30,26 @@ pub struct Pod {
     pub labels: Labels,
     pub addresses: Vec<IpAddr>,
     pub host_network: bool,
-    pub life: Life,
+    pub state: PodState,
     /// Its containers' named UDP ports, which a policy may refer to.
     pub udp_ports: Vec<(CompactString, u16)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Life {
+pub enum PodState {
     Active,
-    /// It is being deleted, and its addresses may already be another's.
+    /// The pod is being deleted, and its addresses may already be another pod's.
     Terminating,
-    /// It has succeeded or failed. It still lists the addresses that it once had.
+    /// The pod has succeeded or failed. It still lists the addresses that it once had.
     Finished,
-    /// Nothing is known but its key.
+    /// The Pod object is malformed, so only its key is known.
     Unreadable,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "ApiNamespace")]
 pub struct Namespace {
-    /// Only the name counts.
+    /// Namespaces are cluster-wide, so only the key's name counts.
     pub key: Key,
     pub labels: Labels,
 }
@@ -52,17 +58,17 @@ pub struct Namespace {
 #[serde(from = "ApiPolicy")]
 pub struct NetworkPolicy {
     pub key: Key,
-    pub pods: Selector,
+    pub pods: LabelSelector,
     /// `None` if the policy leaves this direction alone.
     pub ingress: Option<Vec<Rule>>,
     pub egress: Option<Vec<Rule>>,
 }
 
-// A field that we don't know might narrow what a policy allows, so it makes the policy unreadable.
+// An unknown field might narrow what a policy allows, so it makes the policy unreadable.
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Selector {
+pub struct LabelSelector {
     pub match_labels: Labels,
     pub match_expressions: Vec<Requirement>,
 }
@@ -84,7 +90,7 @@ pub enum Operator {
     DoesNotExist,
 }
 
-/// An empty list allows any peer, or any port.
+/// An ingress or egress rule. An empty list allows any peer, or any port.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rule {
@@ -98,8 +104,8 @@ pub struct Rule {
 pub enum Peer {
     Pods {
         /// `None` is the policy's own namespace.
-        namespaces: Option<Selector>,
-        pods: Selector,
+        namespaces: Option<LabelSelector>,
+        pods: LabelSelector,
     },
     /// An `ipBlock`. Whether one covers pods or cluster IPs differs from one CNI to the next.
     Addresses,
@@ -119,14 +125,14 @@ impl Object for Pod {
         &self.key
     }
 
-    /// It still exists, since it may be a DNS pod that some policy selects.
-    fn unreadable<'de, D: Deserializer<'de> + Copy>(key: Key, _: D) -> Option<Self> {
+    /// A pod that is never answered. It must still exist, since it may be a DNS pod that some policy selects.
+    fn stand_in(key: Key, _: &RawValue) -> Option<Self> {
         Some(Self {
             key,
             labels: Labels::default(),
             addresses: Vec::new(),
             host_network: false,
-            life: Life::Unreadable,
+            state: PodState::Unreadable,
             udp_ports: Vec::new(),
         })
     }
@@ -138,7 +144,7 @@ impl Object for Namespace {
     }
 
     /// The pods of an unknown namespace aren't answered.
-    fn unreadable<'de, D: Deserializer<'de> + Copy>(_: Key, _: D) -> Option<Self> {
+    fn stand_in(_: Key, _: &RawValue) -> Option<Self> {
         None
     }
 }
@@ -148,11 +154,11 @@ impl Object for NetworkPolicy {
         &self.key
     }
 
-    /// The strictest that it could be: it isolates every pod of its namespace, and allows nothing.
-    fn unreadable<'de, D: Deserializer<'de> + Copy>(key: Key, _: D) -> Option<Self> {
+    /// The strictest possible policy: it isolates every pod of its namespace, and allows nothing.
+    fn stand_in(key: Key, _: &RawValue) -> Option<Self> {
         Some(Self {
             key,
-            pods: Selector::default(),
+            pods: LabelSelector::default(),
             ingress: Some(Vec::new()),
             egress: Some(Vec::new()),
         })
@@ -232,7 +238,7 @@ struct ApiPolicy {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct ApiPolicySpec {
-    pod_selector: Selector,
+    pod_selector: LabelSelector,
     policy_types: Vec<ApiPolicyType>,
     ingress: Vec<Rule>,
     egress: Vec<Rule>,
@@ -247,8 +253,8 @@ enum ApiPolicyType {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct ApiPeer {
-    pod_selector: Option<Selector>,
-    namespace_selector: Option<Selector>,
+    pod_selector: Option<LabelSelector>,
+    namespace_selector: Option<LabelSelector>,
     ip_block: Option<IgnoredAny>,
 }
 
@@ -277,10 +283,10 @@ impl From<ApiPod> for Pod {
             labels: metadata.labels,
             addresses,
             host_network: pod.spec.host_network,
-            life: match (status.phase.as_str(), metadata.deletion_timestamp) {
-                ("Succeeded" | "Failed", _) => Life::Finished,
-                (_, Some(_)) => Life::Terminating,
-                (_, None) => Life::Active,
+            state: match (status.phase.as_str(), metadata.deletion_timestamp) {
+                ("Succeeded" | "Failed", _) => PodState::Finished,
+                (_, Some(_)) => PodState::Terminating,
+                (_, None) => PodState::Active,
             },
             udp_ports: ports
                 .filter(|port| port.protocol == Protocol::Udp)

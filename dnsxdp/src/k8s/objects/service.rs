@@ -1,9 +1,12 @@
+//! Services.
+
 use std::net::IpAddr;
 
 use compact_str::CompactString;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use super::{Key, Labels, Object};
+use super::{key::Key, labels::Labels, object::Object};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "ApiService")]
@@ -75,8 +78,8 @@ impl Object for Service {
         &self.key
     }
 
-    /// It still exists, so that its names are never denied.
-    fn unreadable<'de, D: Deserializer<'de> + Copy>(key: Key, _: D) -> Option<Self> {
+    /// A Service without addresses: it still exists, so its names pass and are never denied.
+    fn stand_in(key: Key, _: &RawValue) -> Option<Self> {
         Some(Self {
             key,
             kind: ServiceKind::ClusterIp(Vec::new()),

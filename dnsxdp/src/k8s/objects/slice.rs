@@ -1,9 +1,16 @@
+//! `EndpointSlice`s.
+
 use std::{net::IpAddr, time::SystemTime};
 
 use compact_str::CompactString;
 use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
 
-use super::{Key, Object, Protocol, service::canonical};
+use super::{
+    key::Key,
+    object::Object,
+    service::{Protocol, canonical},
+};
 
 /// The longest DNS label. CoreDNS names an endpoint after its address if its pod's name is longer.
 const MAX_LABEL: usize = 63;
@@ -19,8 +26,9 @@ pub struct EndpointSlice {
     pub ports: Vec<Port>,
     /// The ready endpoints, one for each address.
     pub endpoints: Vec<Endpoint>,
-    /// The slice holds something whose answers we can't predict: a name for an address, an address
-    /// in an unusual spelling, or a field that can't be read. All names of its Service pass.
+    /// The slice holds something that makes CoreDNS's answers unpredictable: an FQDN as an address,
+    /// an address in an unusual spelling, or a field that can't be read. All names of its Service
+    /// pass.
     pub doubtful: bool,
     /// When the change to a pod or Service happened that led to this version of the slice.
     pub changed_at: Option<SystemTime>,
@@ -45,7 +53,7 @@ pub struct Endpoint {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Host {
     Hostname(CompactString),
-    /// It has no hostname, and this is its pod's name, of up to 63 characters. It may hold dots.
+    /// The name of the pod of an endpoint without a hostname: up to 63 characters, dots included.
     Pod(CompactString),
     None,
 }
@@ -61,7 +69,8 @@ impl Object for EndpointSlice {
         &self.key
     }
 
-    fn unreadable<'de, D: Deserializer<'de> + Copy>(key: Key, document: D) -> Option<Self> {
+    /// A doubtful slice without endpoints, so all names of its Service pass.
+    fn stand_in(key: Key, json: &RawValue) -> Option<Self> {
         #[derive(Deserialize)]
         struct Outer {
             metadata: Inner,
@@ -70,7 +79,7 @@ impl Object for EndpointSlice {
         struct Inner {
             labels: ApiLabels,
         }
-        let outer = Outer::deserialize(document).ok();
+        let outer = Outer::deserialize(json).ok();
         Some(Self {
             key,
             service: outer.and_then(|outer| outer.metadata.labels.service),
@@ -174,7 +183,7 @@ impl From<ApiSlice> for EndpointSlice {
             for text in endpoint.addresses.unwrap_or_default() {
                 let address = canonical(&text).or_else(|| {
                     doubtful = true;
-                    // Kept, so that the address's reverse name is in doubt too.
+                    // The endpoint is kept, so that PTR queries for its address pass too.
                     text.parse().ok().map(|odd: IpAddr| odd.to_canonical())
                 });
                 endpoints.extend(address.map(|address| Endpoint {

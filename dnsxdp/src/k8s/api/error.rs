@@ -1,30 +1,43 @@
-//! Why a request failed, and what to do about it.
+//! Why a request to the API server failed, and what the operator can do about it.
 
 use std::{error::Error, time::Duration};
 
 use http::StatusCode;
+use kube::core::Status;
 
-use super::Resource;
-use crate::k8s::objects::printable;
+use crate::k8s::{objects::printable, resource::Resource};
 
 #[derive(Debug)]
-pub enum Failure {
+pub enum ApiError {
     /// No connection, or one that broke.
     Unreachable(String),
-    /// No reply, or no end to it, in time.
-    Silent,
+    /// The reply didn't start, or didn't end, in time.
+    TimedOut,
+    /// The server sent an error status.
     Refused {
         status: StatusCode,
         message: String,
         retry_after: Option<Duration>,
     },
     /// A reply that isn't what the API sends.
-    Garbled(String),
+    BadReply(String),
 }
 
-impl Failure {
+/// A watch reports an error as a last event that holds a `Status`.
+impl From<Status> for ApiError {
+    fn from(status: Status) -> Self {
+        let seconds = status.details.map(|details| details.retry_after_seconds);
+        Self::Refused {
+            status: StatusCode::from_u16(status.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+            message: printable(&status.message),
+            retry_after: seconds.map(|seconds| Duration::from_secs(seconds.into())),
+        }
+    }
+}
+
+impl ApiError {
     pub fn unreachable(error: impl Error) -> Self {
-        // The outer errors only name the layers that it passed through.
+        // The outer errors name only the HTTP client's layers; the innermost has the cause.
         let mut cause: &dyn Error = &error;
         while let Some(deeper) = cause.source() {
             cause = deeper;
@@ -33,20 +46,17 @@ impl Failure {
     }
 
     #[expect(clippy::needless_pass_by_value, reason = "to fit `map_err`")]
-    pub fn garbled(error: impl ToString) -> Self {
-        Self::Garbled(printable(&error.to_string()))
+    pub fn bad_reply(error: impl ToString) -> Self {
+        Self::BadReply(printable(&error.to_string()))
     }
 
-    pub fn is(&self, wanted: StatusCode) -> bool {
-        matches!(self, Self::Refused { status, .. } if *status == wanted)
-    }
-
-    /// Whether the server can't resume from our version, so that only a new list helps: it has
-    /// dropped that part of its history, or says that it hasn't reached it. Its watch cache never says
-    /// that, so a restore of etcd to an earlier revision goes unnoticed.
+    /// Whether the server can't resume the watch from its resource version, so that only a new list
+    /// helps: the server has dropped that part of its history, or says that the version is in its
+    /// future. Its watch cache never says the latter, so a restore of etcd to an earlier revision
+    /// goes unnoticed.
     pub fn needs_list(&self) -> bool {
-        self.is(StatusCode::GONE)
-            || matches!(self, Self::Refused { message, .. } if message.contains("Too large resource version"))
+        matches!(self, Self::Refused { status, message, .. }
+            if *status == StatusCode::GONE || message.contains("Too large resource version"))
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
@@ -56,12 +66,13 @@ impl Failure {
         }
     }
 
-    /// The cause and the fix. It names the resource only if the fix depends on it.
+    /// A message with the cause and the fix. It names the resource only if the fix depends on that, so
+    /// that one outage is logged once.
     pub fn advice(&self, resource: Resource, server: &str) -> String {
         const ADDRESS: &str = "Check that it is up, and that this node can reach that address, which \
             comes from the kubeconfig or, in a pod, from KUBERNETES_SERVICE_HOST and \
             KUBERNETES_SERVICE_PORT. To run without a cluster, use --manifests";
-        let name = resource.name();
+        let name = resource.name;
         match self {
             Self::Unreachable(cause) if cause.contains("certificate") => format!(
                 "can't trust the API server at {server}: {cause}. Check the certificate authority \
@@ -70,10 +81,10 @@ impl Failure {
             Self::Unreachable(cause) => {
                 format!("can't reach the API server at {server}: {cause}. {ADDRESS}")
             }
-            Self::Silent => {
+            Self::TimedOut => {
                 format!("the API server at {server} didn't answer in time. {ADDRESS}")
             }
-            Self::Garbled(cause) => format!(
+            Self::BadReply(cause) => format!(
                 "can't read what {server} sent for {name}: {cause}. Check that this address is a \
                  Kubernetes API server's, and any proxy before it"
             ),
@@ -81,16 +92,16 @@ impl Failure {
                 status, message, ..
             } => match *status {
                 StatusCode::UNAUTHORIZED => format!(
-                    "the API server at {server} rejects our credentials (401). Renew those in the \
+                    "the API server at {server} rejects dnsxdp's credentials (401). Renew those in the \
                      kubeconfig, or check that the pod's service account still exists"
                 ),
                 StatusCode::FORBIDDEN => format!(
                     "RBAC forbids reading {name} (403): {message}. Bind a ClusterRole that allows \
                      list and watch on {name} in the API group {:?}, as the Helm chart does",
-                    resource.group()
+                    resource.group
                 ),
                 StatusCode::TOO_MANY_REQUESTS => format!(
-                    "the API server at {server} asks us to slow down (429). If that lasts, give \
+                    "the API server at {server} asks dnsxdp to slow down (429). If that lasts, give \
                      dnsxdp's FlowSchema more room, or raise --max-stale for fewer requests"
                 ),
                 StatusCode::NOT_FOUND => format!(
