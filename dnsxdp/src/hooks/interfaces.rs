@@ -12,7 +12,7 @@ use super::scope::Scope;
 use super::status::{InterfaceRole, InterfaceStatus};
 use super::{PodHook, clsact};
 use crate::kernel::Interfaces;
-use crate::policy::{Claims, Policy};
+use crate::policy::{Policy, VethOwners};
 
 /// Netlink sends the node no event when a pod's addresses change, so each poll reads this many again.
 const POLL_BATCH: usize = 4;
@@ -24,7 +24,7 @@ pub struct HookedInterfaces {
     interfaces: Interfaces,
     /// `None` with `--manifests`.
     pub policy: Option<Policy>,
-    claims: Claims,
+    owners: VethOwners,
     by_index: BTreeMap<u32, HookedInterface>,
     /// Veths with both ends in this namespace, by their peer's index. When the peer moves into a pod,
     /// netlink sends an event for the peer only.
@@ -48,7 +48,7 @@ impl HookedInterfaces {
             attacher,
             interfaces,
             policy,
-            claims: Claims::default(),
+            owners: VethOwners::default(),
             by_index: BTreeMap::new(),
             local_peers: HashMap::new(),
             last_polled: 0,
@@ -152,7 +152,7 @@ impl HookedInterfaces {
             hooked.close(&mut self.interfaces)?;
             hooked.unhook(&mut self.attacher);
             self.by_index.remove(&index);
-            self.claims.forget(index);
+            self.owners.forget(index);
             self.verdicts_stale = true;
         }
         Ok(())
@@ -195,7 +195,7 @@ impl HookedInterfaces {
             let veths =
                 (self.by_index.iter()).filter(|(_, hooked)| hooked.role == InterfaceRole::Pod);
             let veths = veths.map(|(index, hooked)| (*index, hooked.addresses.as_slice()));
-            pods = self.claims.settle(veths, policy.networked_pods());
+            pods = self.owners.match_pods(veths, policy.networked_pods());
         }
         let mut outcome = Ok(());
         for (index, hooked) in &mut self.by_index {

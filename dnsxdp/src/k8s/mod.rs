@@ -3,7 +3,7 @@
 mod api;
 mod cluster_dns;
 mod event;
-pub mod manifests;
+mod manifests;
 mod metrics;
 pub mod objects;
 mod options;
@@ -18,12 +18,12 @@ use tokio::sync::mpsc;
 
 pub use api::client;
 pub use event::Event;
+pub use manifests::read_manifests;
 pub use options::{Options, is_node_name};
 pub use selector::Selector;
 
 use event::BACKLOG;
 use metrics::Metrics;
-use objects::{ClusterDns, EndpointSlice, Service};
 
 /// Follows the source in the background, until the returned receiver is dropped.
 ///
@@ -37,12 +37,4 @@ pub async fn start(options: &Options, registry: &mut Registry) -> Result<mpsc::R
         None => api::start(options, metrics, events).await?,
     }
     Ok(receiver)
-}
-
-/// Reads the source once, without retrying.
-pub async fn snapshot(options: &Options) -> Result<(Vec<Service>, Vec<EndpointSlice>, ClusterDns)> {
-    match &options.manifests {
-        Some(path) => manifests::snapshot(path, options),
-        None => api::snapshot(options).await,
-    }
 }

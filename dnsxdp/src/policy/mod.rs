@@ -3,7 +3,7 @@
 //!
 //! This module does no I/O. A client isn't answered if its verdict depends on something unknown.
 
-mod claims;
+mod owners;
 mod refusal;
 mod rules;
 #[cfg(test)]
@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use compact_str::CompactString;
 
-pub use claims::Claims;
+pub use owners::VethOwners;
 pub use refusal::{ENABLED_LABEL, LabelOn, Refusal};
 use rules::{DnsPort, KnownLabels, PodIdentity};
 

@@ -223,14 +223,14 @@ fn pod_at(name: &str, host: u8) -> Pod {
 }
 
 /// The verdict for each veth, in order: a pod's name, `?` for unknown or `!` for contested.
-fn settle(claims: &mut Claims, veths: &[&[u8]], pods: &[&Pod]) -> String {
+fn match_pods(owners: &mut VethOwners, veths: &[&[u8]], pods: &[&Pod]) -> String {
     let addresses: Vec<Vec<IpAddr>> = (veths.iter())
         .map(|hosts| hosts.iter().map(|host| [10, 0, 0, *host].into()).collect())
         .collect();
     let numbered = || (0..).zip(addresses.iter().map(Vec::as_slice));
-    let settled = claims.settle(numbered(), pods.iter().copied());
+    let matched = owners.match_pods(numbered(), pods.iter().copied());
     numbered()
-        .map(|(index, _)| match &settled[&index] {
+        .map(|(index, _)| match &matched[&index] {
             Ok(pod) => pod.key.name.as_str(),
             Err(Refusal::Contested) => "!",
             Err(_) => "?",
@@ -241,32 +241,32 @@ fn settle(claims: &mut Claims, veths: &[&[u8]], pods: &[&Pod]) -> String {
 #[test]
 fn a_forged_address_gains_nothing() {
     let (a, b) = (pod_at("a", 1), pod_at("b", 2));
-    let (claims, pods) = (&mut Claims::default(), &[&a, &b]);
-    assert_eq!(settle(claims, &[&[1], &[2], &[9]], pods), "ab?");
-    assert_eq!(settle(claims, &[&[1, 2], &[2]], pods), "!!");
-    assert_eq!(settle(claims, &[&[2], &[2]], pods), "!!");
+    let (owners, pods) = (&mut VethOwners::default(), &[&a, &b]);
+    assert_eq!(match_pods(owners, &[&[1], &[2], &[9]], pods), "ab?");
+    assert_eq!(match_pods(owners, &[&[1, 2], &[2]], pods), "!!");
+    assert_eq!(match_pods(owners, &[&[2], &[2]], pods), "!!");
     // Not even once the neighbour's own veth is gone.
-    assert_eq!(settle(claims, &[&[2]], pods), "!");
-    assert_eq!(settle(claims, &[&[1], &[2]], pods), "ab");
+    assert_eq!(match_pods(owners, &[&[2]], pods), "!");
+    assert_eq!(match_pods(owners, &[&[1], &[2]], pods), "ab");
 }
 
 #[test]
 fn a_reused_address_goes_to_the_new_pod_once_the_old_one_is_gone() {
     let (mut old, new) = (pod_at("o", 1), pod_at("n", 1));
-    let claims = &mut Claims::default();
-    assert_eq!(settle(claims, &[&[1]], &[&old]), "o");
+    let owners = &mut VethOwners::default();
+    assert_eq!(match_pods(owners, &[&[1]], &[&old]), "o");
     old.state = PodState::Terminating;
-    assert_eq!(settle(claims, &[&[1]], &[&old]), "o");
-    claims.forget(0);
-    assert_eq!(settle(claims, &[&[1]], &[&old]), "?");
-    assert_eq!(settle(claims, &[&[1]], &[&old, &new]), "!");
-    assert_eq!(settle(claims, &[&[1]], &[&new]), "n");
+    assert_eq!(match_pods(owners, &[&[1]], &[&old]), "o");
+    owners.forget(0);
+    assert_eq!(match_pods(owners, &[&[1]], &[&old]), "?");
+    assert_eq!(match_pods(owners, &[&[1]], &[&old, &new]), "!");
+    assert_eq!(match_pods(owners, &[&[1]], &[&new]), "n");
 }
 
 #[test]
 fn pods_that_swap_addresses_across_a_reboot_get_their_own_veths() {
-    let (claims, veths): (_, &[&[u8]]) = (&mut Claims::default(), &[&[1], &[2]]);
-    let mut report = |a, b| settle(claims, veths, &[&pod_at("a", a), &pod_at("b", b)]);
+    let (owners, veths): (_, &[&[u8]]) = (&mut VethOwners::default(), &[&[1], &[2]]);
+    let mut report = |a, b| match_pods(owners, veths, &[&pod_at("a", a), &pod_at("b", b)]);
     assert_eq!(report(1, 2), "ab");
     assert_eq!(report(2, 2), "?!");
     assert_eq!(report(2, 1), "ba");

@@ -1,7 +1,7 @@
 //! Feeds any bytes to the manifest reader.
 //!
-//! Beyond not crashing, hanging or exhausting memory, the reader must place every fault within the file,
-//! and find the same objects in the same content written another way.
+//! Beyond not crashing, hanging or exhausting memory, the reader must place every fault within the
+//! file, and find the same objects in the same content written another way.
 #![no_main]
 #![allow(
     dead_code,

@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         .as_ref()
         .filter(|_| source.kubeconfig.is_none())
     {
-        Some(path) => Objects::Manifests(k8s::manifests::objects(path, |flaw| {
+        Some(path) => Objects::Manifests(k8s::read_manifests(path, |flaw| {
             eprintln!("warning: {}", Escaped(flaw));
         })?),
         None => Objects::Api(k8s::client(source.kubeconfig.as_deref()).await?),

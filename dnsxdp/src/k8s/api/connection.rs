@@ -155,7 +155,8 @@ impl Connection {
         }
     }
 
-    /// Reads the credentials again. kube rereads a token file only once a minute, and a kubeconfig never.
+    /// Reads the credentials again. kube rereads a token file only once a minute, and a kubeconfig
+    /// never.
     async fn reload(&self) {
         {
             let (_, loaded) = &mut *self.lock();

@@ -66,8 +66,8 @@ impl ApiError {
         }
     }
 
-    /// A message with the cause and the fix. It names the resource only if the fix depends on that, so
-    /// that one outage is logged once.
+    /// A message with the cause and the fix. It names the resource only if the fix depends on that,
+    /// so that one outage is logged once.
     pub fn advice(&self, resource: Resource, server: &str) -> String {
         const ADDRESS: &str = "Check that it is up, and that this node can reach that address, which \
             comes from the kubeconfig or, in a pod, from KUBERNETES_SERVICE_HOST and \

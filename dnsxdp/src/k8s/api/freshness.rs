@@ -16,8 +16,8 @@ const QUIET_CHECK_LEAD: Duration = Duration::from_millis(500);
 /// Long enough to read what has already arrived on the socket.
 const DRAIN_TIME: Duration = Duration::from_millis(50);
 
-/// The server queues a bookmark two seconds before a watch's end, and one each minute. It rounds both
-/// down to a whole second. So a watch shorter than this gets none.
+/// The server queues a bookmark two seconds before a watch's end, and one each minute. It rounds
+/// both down to a whole second. So a watch shorter than this gets none.
 pub const BOOKMARK_LEAD_SECONDS: u32 = 3;
 const BOOKMARK_PERIOD_SECONDS: u32 = 59;
 
@@ -60,7 +60,8 @@ impl WatchFreshness {
         }
     }
 
-    /// The earliest time at which the watch can time out: the server's timer starts after the request.
+    /// The earliest time at which the watch can time out: the server's timer starts after the
+    /// request.
     fn due(&self) -> Instant {
         self.after(self.seconds)
     }

@@ -23,12 +23,8 @@ use tokio::sync::mpsc;
 
 pub use connection::client;
 
-use super::{
-    cluster_dns::DnsTracker, event::Event, metrics::Metrics, options::Options, resource::Resource,
-};
-use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Object, Service};
+use super::{event::Event, metrics::Metrics, options::Options};
 use connection::Connection;
-use query::ApiQuery;
 use supervisor::Supervisor;
 
 pub(super) async fn start(
@@ -46,33 +42,4 @@ pub(super) async fn start(
         out,
     ));
     Ok(())
-}
-
-pub(super) async fn snapshot(
-    options: &Options,
-) -> Result<(Vec<Service>, Vec<EndpointSlice>, ClusterDns)> {
-    let connection = Connection::open(options.kubeconfig.as_deref(), Metrics::default()).await?;
-    let (mut services, mut slices) = (Vec::new(), Vec::new());
-    for query in ApiQuery::records(Resource::SERVICES, options) {
-        services.extend(list_once(&connection, &query).await?);
-    }
-    for query in ApiQuery::records(Resource::SLICES, options) {
-        slices.extend(list_once(&connection, &query).await?);
-    }
-
-    let mut tracker = DnsTracker::new(&options.dns_service);
-    let dns = list_once(&connection, &ApiQuery::service(&options.dns_service)).await?;
-    tracker.see_dns_service(&Change::Replace(dns));
-    let api = list_once(&connection, &ApiQuery::api_service()).await?;
-    tracker.see_api_service(&Change::Replace(api));
-    let dns_slices = list_once(&connection, &ApiQuery::slices_of(&options.dns_service)).await?;
-    tracker.see_slices(&Change::Replace(dns_slices));
-    Ok((services, slices, tracker.dns().clone()))
-}
-
-async fn list_once<T: Object>(connection: &Connection, query: &ApiQuery) -> Result<Vec<T>> {
-    match list::list(connection, query).await {
-        Ok(listing) => Ok(listing.objects),
-        Err(failure) => anyhow::bail!(failure.advice(query.resource, &connection.server)),
-    }
 }

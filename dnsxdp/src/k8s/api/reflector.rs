@@ -15,7 +15,8 @@ use super::{
 };
 use crate::k8s::objects::{Change, Key, Object};
 
-/// The length of a watch after an interruption, when the lease may be about to end and a proof is needed soon.
+/// The length of a watch after an interruption, when the lease may be about to end and a proof is
+/// needed soon.
 const BRIEF_SECONDS: u32 = 1;
 
 /// What a reflector sends to the supervisor, in order. `C` wraps its changes.

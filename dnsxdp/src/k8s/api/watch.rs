@@ -42,7 +42,8 @@ pub enum WatchEvent<T> {
     Bookmark,
 }
 
-/// Unlike kube's `WatchEvent`, this keeps the object as JSON, so a malformed one doesn't end the watch.
+/// Unlike kube's `WatchEvent`, this keeps the object as JSON, so a malformed one doesn't end the
+/// watch.
 #[derive(Deserialize)]
 #[serde(expecting = "a watch event")]
 struct Line<'a> {

@@ -16,7 +16,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{event::Event, metrics::Metrics, options::Options};
-use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Service};
+use crate::k8s::objects::Change;
 use store::Store;
 
 /// Files are polled, which sees through swapped symlinks, bind mounts and network file systems
@@ -75,16 +75,9 @@ fn follow(mut store: Store, options: &Options, out: &mpsc::Sender<Event>) -> Opt
     }
 }
 
-pub(super) fn snapshot(
-    path: &Path,
-    options: &Options,
-) -> Result<(Vec<Service>, Vec<EndpointSlice>, ClusterDns)> {
-    Ok(Store::open(path, Metrics::default().manifest_errors)?.select(options))
-}
-
 /// The objects of any kind in a file or folder, with lists taken apart. Each has its `kind`.
 /// `warn` gets the warnings that the agent would log for the Services and slices.
-pub fn objects(path: &Path, warn: impl Fn(&str)) -> Result<Vec<Value>> {
+pub fn read_manifests(path: &Path, warn: impl Fn(&str)) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     for (file, _) in files::scan(path)? {
         let bytes = files::read(&file)?.bytes;

@@ -27,7 +27,8 @@ const SETTLE_TIME: Duration = Duration::from_millis(15);
 const SETTLE_ROUNDS: usize = 20;
 /// How long to wait for a writer that has a file open and doesn't write.
 const IDLE_WRITER_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long to wait for a writer that has emptied a file: `kubectl get … > file` writes only at its end.
+/// How long to wait for a writer that has emptied a file: `kubectl get … > file` writes only at its
+/// end.
 const EMPTIED_FILE_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Default)]

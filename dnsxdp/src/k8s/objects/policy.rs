@@ -125,7 +125,8 @@ impl Object for Pod {
         &self.key
     }
 
-    /// A pod that is never answered. It must still exist, since it may be a DNS pod that some policy selects.
+    /// A pod that is never answered. It must still exist, since it may be a DNS pod that some
+    /// policy selects.
     fn stand_in(key: Key, _: &RawValue) -> Option<Self> {
         Some(Self {
             key,

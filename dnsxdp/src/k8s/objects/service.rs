@@ -157,8 +157,9 @@ impl From<ApiPort> for ServicePort {
 
 /// Parses an address that is written in its one standard form.
 ///
-/// CoreDNS builds names and its reverse index from the text of an address, and serves `::ffff:a.b.c.d`
-/// as IPv4, so other spellings get answers that the parsed address doesn't predict.
+/// CoreDNS builds names and its reverse index from the text of an address, and serves
+/// `::ffff:a.b.c.d` as IPv4, so other spellings get answers that the parsed address doesn't
+/// predict.
 pub(super) fn canonical(text: &str) -> Option<IpAddr> {
     match text.parse().ok()? {
         // The parser takes only one spelling of an IPv4 address.

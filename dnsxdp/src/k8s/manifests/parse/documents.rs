@@ -66,7 +66,8 @@ pub fn for_each(
     Ok(())
 }
 
-/// Descends into lists. `found` carries the kind and version that its enclosing list implies, if any.
+/// Descends into lists. `found` carries the kind and version that its enclosing list implies, if
+/// any.
 fn visit(
     found: &Document<'_>,
     take: &mut impl FnMut(Document<'_>) -> Result<(), Fault>,
@@ -94,8 +95,9 @@ fn visit(
     };
 
     if document.kind.is_empty() {
-        // A chart's values and other documents without a kind are skipped. But kubectl writes `kind` after
-        // `items` and `endpoints`, so this is also what a dump looks like that was cut short.
+        // A chart's values and other documents without a kind are skipped. But kubectl writes
+        // `kind` after `items` and `endpoints`, so this is also what a dump looks like that was cut
+        // short.
         let content = header.spec.is_some() || header.endpoints.is_some();
         let versioned = header.api_version.is_some();
         let named = header.metadata.is_some();

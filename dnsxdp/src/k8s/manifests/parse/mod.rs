@@ -75,10 +75,27 @@ impl Manifest {
                     Some(known) if known != kind => {
                         Err(document.fault(format!("the kind {kind:?} is spelt {known:?}")))
                     }
-                    _ => Ok(()),
+                    _ => {
+                        self.check_kind(document);
+                        Ok(())
+                    }
                 }
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Warns of a kind such as `Service.`, which would otherwise be skipped like any other kind.
+    fn check_kind(&mut self, document: &Document<'_>) {
+        let kind = document.kind;
+        let is_legal = kind.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        if document.api_version.is_some() && !is_legal {
+            self.warn(|| {
+                document.fault(format!(
+                    "{kind:?} can't be a kind, so this object is skipped; use ASCII letters and \
+                     digits, as in \"Service\""
+                ))
+            });
         }
     }
 
@@ -129,7 +146,8 @@ impl Manifest {
         Ok(())
     }
 
-    /// Warns of a name that Kubernetes would refuse: no query matches it, which would puzzle the user.
+    /// Warns of a name that Kubernetes would refuse: no query matches it, which would puzzle the
+    /// user.
     fn check_names<'a>(
         &mut self,
         document: &Document<'_>,

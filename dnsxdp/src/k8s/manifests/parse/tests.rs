@@ -149,6 +149,14 @@ fn other_kinds_may_hold_any_yaml() {
 }
 
 #[test]
+fn a_kind_that_kubernetes_cannot_have_gives_a_warning() {
+    for kind in ["Service.", "Ｓｅｒｖｉｃｅ"] {
+        let found = read(PLAIN.replace("Service", kind)).unwrap();
+        assert!(found.services.is_empty() && found.warnings[0].cause.contains(kind));
+    }
+}
+
+#[test]
 fn utf16_without_a_byte_order_mark_is_named() {
     for order in [u16::to_le_bytes, u16::to_be_bytes] {
         let fault = read(utf16(PLAIN, order)).unwrap_err();
@@ -240,6 +248,7 @@ fn a_broken_file_gives_the_line_and_the_cause() {
             "cut short",
         ),
         ("\n\nhello".into(), 3, "expected a Kubernetes object"),
+        (format!("```yaml\n{PLAIN}```"), 1, "Markdown"),
         ("a: &a [*a]".into(), 1, "its own anchor"),
         ("a: 1\nb: {<<: 3}".into(), 2, "merge value"),
         (laughs, 16, "aliases expand"),

@@ -37,6 +37,12 @@ pub fn to_json(bytes: Vec<u8>, format: Format) -> Result<String, Fault> {
         text = text.replace(NO_BREAK_SPACE, " ");
     }
 
+    if text.starts_with("```") {
+        return Err(Fault::new(
+            1,
+            "this is a Markdown code block; remove its ``` lines",
+        ));
+    }
     if format == Format::Any && !text.trim_start().starts_with(['{', '[', '/']) {
         return yaml::to_json(text);
     }

@@ -20,7 +20,8 @@ use super::fault::{Fault, MAX_DEPTH};
 const MAX_COPIED_VALUES: usize = 200_000;
 /// How much more text than the file's own its values may hold.
 const MAX_COPIED_BYTES: usize = 16 << 20;
-/// `serde-saphyr` recurses, and in a debug build [`MAX_DEPTH`] levels overflow a thread's usual 2 MiB.
+/// `serde-saphyr` recurses, and in a debug build [`MAX_DEPTH`] levels overflow a thread's usual 2
+/// MiB.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Kubernetes takes only text in these fields and maps, so `name: no` and `version: 2` are text.

@@ -12,13 +12,13 @@ type Veth<'a> = (u32, &'a [IpAddr]);
 
 /// Remembers each veth's pod, so that a veth can't pass for another pod while its own still runs.
 #[derive(Debug, Default)]
-pub struct Claims {
+pub struct VethOwners {
     owners: HashMap<u32, (Key, Vec<IpAddr>)>,
 }
 
-impl Claims {
+impl VethOwners {
     /// Finds the pod behind each veth.
-    pub fn settle<'a, 'v>(
+    pub fn match_pods<'a, 'v>(
         &mut self,
         veths: impl Iterator<Item = Veth<'v>>,
         pods: impl Iterator<Item = &'a Pod>,
@@ -46,16 +46,16 @@ impl Claims {
             *claimants.entry(key).or_default() += 1;
         }
 
-        let mut settled = HashMap::new();
+        let mut matched = HashMap::new();
         for (index, keys) in &claims {
             let verdict = match keys.first().map(|key| pods[key]) {
                 None => Err(Refusal::UnknownPod),
                 Some(pod) if keys.len() > 1 || claimants[&pod.key] > 1 => Err(Refusal::Contested),
                 Some(pod) => self.bind(*index, pod),
             };
-            settled.insert(*index, verdict);
+            matched.insert(*index, verdict);
         }
-        settled
+        matched
     }
 
     /// Drops the pod of a veth that is gone, as the kernel may use its index again.
@@ -68,7 +68,8 @@ impl Claims {
         match self.owners.get(&index) {
             Some((owner, _)) if *owner == pod.key => Ok(pod),
             Some(_) => Err(Refusal::Contested),
-            // A terminating pod's address is likely to have gone to a new pod that hasn't reported it yet.
+            // A terminating pod's address is likely to have gone to a new pod that hasn't reported
+            // it yet.
             None if pod.state == PodState::Terminating => Err(Refusal::UnknownPod),
             None => {
                 self.owners
