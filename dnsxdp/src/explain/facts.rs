@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::diagnosis::{Object, Unchecked};
+use super::pod_view::PodView;
 use super::settings::Settings;
 use super::world::{DnsReply, Namespaced, Selection, World};
 use crate::k8s::objects::{self, ClusterDns, EndpointSlice, Key};
@@ -134,6 +135,11 @@ impl<'a> Facts<'a> {
 
     pub fn service(&self, key: &Key) -> Found<Service> {
         self.first(&Selection::one::<core::Service>(key))
+    }
+
+    pub fn pods(&self, selection: &Selection) -> Option<Vec<PodView>> {
+        let pods = self.list(selection)?.into_iter();
+        Some(pods.map(PodView::existing).collect())
     }
 
     pub fn slices(&self, service: &Key) -> Option<Vec<EndpointSlice>> {

@@ -28,17 +28,13 @@ pub fn host_causes(facts: &Facts, host: &str, key: &Key, service: Option<&Servic
         }
     }
     for view in views.iter().take(MAX_EXAMINED) {
-        let label_cause = wrong_label(facts, view, host, key);
-        let no_field_helps = label_cause
-            .as_ref()
-            .is_some_and(|cause| cause.code == Code::DeploymentPodName);
-        let named_so = view
-            .host_under(&key.name, facts.settings.pod_names)
-            .as_deref()
-            == Some(host);
-        if !named_so {
-            causes.extend(label_cause);
-            if !no_field_helps {
+        let label = view.host_under(&key.name, facts.settings.pod_names);
+        if label.as_deref() != Some(host) {
+            let cause = wrong_label(facts, view, host, key);
+            // No hostname or subdomain puts a Deployment's pod in DNS under its Pod name.
+            let unfixable = cause.iter().any(|it| it.code == Code::DeploymentPodName);
+            causes.extend(cause);
+            if !unfixable {
                 causes.extend(naming_causes(facts, view, Some(&key.name)));
             }
         }
@@ -61,12 +57,9 @@ pub fn pods_meant_by(facts: &Facts, host: &str, service: &Key) -> (Vec<PodView>,
     if let Some((owner, number)) = split_ordinal(host).filter(|_| undashed(host).is_none()) {
         let owner = Key::new(namespace, owner);
         if let Found::Yes(set) = facts.get::<StatefulSet>(&owner) {
-            let absent = if sees_pods {
-                absent_ordinal(facts, &set, number)
-            } else {
-                Vec::new()
-            };
-            return (vec![PodView::of_stateful_set(&set, host)], absent);
+            let absent = sees_pods.then(|| absent_ordinal(facts, &set, number));
+            let view = PodView::of_stateful_set(&set, host);
+            return (vec![view], absent.unwrap_or_default());
         }
         let job = facts.get::<Job>(&owner).some();
         if let Some(job) = job.filter(is_indexed) {
@@ -75,17 +68,11 @@ pub fn pods_meant_by(facts: &Facts, host: &str, service: &Key) -> (Vec<PodView>,
         }
     }
     let address = undashed(host);
-    let pods = facts
-        .list(&pods)
-        .into_iter()
-        .flatten()
-        .map(PodView::existing);
-    let mut views: Vec<_> = pods
-        .filter(|view| {
-            view.hostname.as_deref() == Some(host)
-                || address.is_some_and(|address| view.addresses().contains(&address))
-        })
-        .collect();
+    let mut views = facts.pods(&pods).unwrap_or_default();
+    views.retain(|view| {
+        view.hostname.as_deref() == Some(host)
+            || address.is_some_and(|it| view.addresses().contains(&it))
+    });
     // Other pods may use the same hostname under Services of their own.
     let belongs = |view: &PodView| view.subdomain.as_deref() == Some(&service.name);
     if views.iter().any(belongs) {
@@ -94,10 +81,7 @@ pub fn pods_meant_by(facts: &Facts, host: &str, service: &Key) -> (Vec<PodView>,
     match indexed_job {
         Some((job, index)) if views.is_empty() => {
             let absent = sees_pods.then(|| absent_index(&job, index));
-            (
-                vec![PodView::of_job(&job, host)],
-                absent.into_iter().collect(),
-            )
+            (vec![PodView::of_job(&job, host)], Vec::from_iter(absent))
         }
         _ => (views, Vec::new()),
     }
@@ -106,7 +90,7 @@ pub fn pods_meant_by(facts: &Facts, host: &str, service: &Key) -> (Vec<PodView>,
 /// Whether a slice lists `host` as not ready. A hand-written one may, with no pod behind it.
 fn unready_endpoint(facts: &Facts, host: &str, service: &Key) -> Option<Cause> {
     let address = undashed(host).map(|address| address.to_string());
-    let is_it = |endpoint: &Endpoint| {
+    let is_unready_host = |endpoint: &Endpoint| {
         let named = match &endpoint.hostname {
             Some(hostname) => hostname == host,
             None => address.iter().any(|it| endpoint.addresses.contains(it)),
@@ -115,7 +99,7 @@ fn unready_endpoint(facts: &Facts, host: &str, service: &Key) -> Option<Cause> {
     };
     let slices = facts.list::<EndpointSlice>(&Selection::slices_of(service))?;
     slices.iter().find_map(|slice| {
-        let index = slice.endpoints.iter().position(is_it)?;
+        let index = slice.endpoints.iter().position(is_unready_host)?;
         let problem = format!("the endpoint {host} is marked as not ready");
         let fix = "set ready to true, once the endpoint serves";
         let object = Object::new("EndpointSlice", &key_of(&slice.metadata));
@@ -138,9 +122,9 @@ fn unknown_host(facts: &Facts, host: &str, key: &Key, service: Option<&Service>)
         .collect();
     hosts.sort();
     hosts.dedup();
-    let pods = facts.list::<Pod>(&Selection::within::<Pod>(&key.namespace));
+    let pods = facts.pods(&Selection::within::<Pod>(&key.namespace));
     let sees_pods = pods.is_some();
-    let views: Vec<_> = pods.into_iter().flatten().map(PodView::existing).collect();
+    let views = pods.unwrap_or_default();
 
     let elsewhere = facts.keys(&Selection::all::<Pod>().named(host));
     let namespace = &key.namespace;
@@ -164,10 +148,8 @@ fn unknown_host(facts: &Facts, host: &str, key: &Key, service: Option<&Service>)
     let known = known.filter(|name| stem(name).is_none() || stem(name) != stem(host));
     if let Some(right) = nearest(host, known).filter(|_| undashed(host).is_none()) {
         let right = ServiceName::host(right, key).fqdn(domain);
-        let (problem, fix) = (
-            format!("no pod is named {host:?}"),
-            format!("did you mean {right}?"),
-        );
+        let problem = format!("no pod is named {host:?}");
+        let fix = format!("did you mean {right}?");
         return vec![Cause::new(Code::NearMiss, problem, fix)];
     }
     let problem = match (sees_pods, service) {

@@ -51,37 +51,29 @@ pub fn diagnose_pod(facts: &Facts, key: &Key) -> Draft {
     };
     // Other pods with the same hostname may make the name resolve without this pod.
     let mut own = health_causes(facts, &view, facts.service(&service).some().as_ref());
-    own.extend(
-        naming_causes(facts, &view, Some(&service.name))
-            .into_iter()
-            .filter(|_| wants_a_name || resolves),
-    );
+    if wants_a_name || resolves {
+        own.extend(naming_causes(facts, &view, Some(&service.name)));
+    }
     if let (Found::No, Some(other)) = (facts.service(&service), selecting) {
         own.extend(naming_causes(facts, &view, Some(&other)));
     }
     // The user asked about a pod, and didn't write the name that this cause corrects.
-    draft
-        .causes
-        .retain(|cause| cause.code != Code::DeploymentPodName);
-    draft
-        .causes
-        .extend(own.into_iter().map(|cause| cause.with(effect)));
+    let causes = &mut draft.causes;
+    causes.retain(|cause| cause.code != Code::DeploymentPodName);
+    causes.extend(own.into_iter().map(|cause| cause.with(effect)));
     draft
 }
 
-/// A Service that selects the pod, by preference a headless one.
+/// The Service that the pod's subdomain names, or else one that selects it, by preference headless.
 fn selecting_service(facts: &Facts, view: &PodView) -> Option<String> {
-    let names_one = |subdomain: &String| {
-        facts
-            .service(&Key::new(&view.key.namespace, subdomain))
-            .some()
-            .is_some()
-    };
-    if view.subdomain.as_ref().is_some_and(names_one) {
-        return view.subdomain.clone();
+    let namespace = &view.key.namespace;
+    if let Some(subdomain) = &view.subdomain
+        && let Found::Yes(_) = facts.service(&Key::new(namespace, subdomain))
+    {
+        return Some(subdomain.clone());
     }
     let services =
-        facts.list::<objects::Service>(&Selection::within::<core::Service>(&view.key.namespace))?;
+        facts.list::<objects::Service>(&Selection::within::<core::Service>(namespace))?;
     let selecting = services.into_iter().filter(|service| {
         service.kind != ServiceKind::ExternalName
             && !service.selector.is_empty()
@@ -97,18 +89,14 @@ fn no_such_pod(facts: &Facts, key: &Key) -> Option<Cause> {
         return None;
     }
     let here = facts.keys(&Selection::within::<Pod>(&key.namespace));
-    let fix = if let Some(other) = facts
-        .keys(&Selection::all::<Pod>().named(&key.name))
-        .first()
-    {
+    let elsewhere = facts.keys(&Selection::all::<Pod>().named(&key.name));
+    let fix = if let Some(other) = elsewhere.first() {
         format!("did you mean pod/{other}?")
     } else if let Some(right) = nearest(&key.name, here.iter().map(|key| key.name.as_str())) {
         format!("did you mean pod/{right}?")
     } else {
         "check the pod's name and namespace".to_owned()
     };
-    Some(
-        Cause::new(Code::PodMissing, "there is no such pod", fix)
-            .at(Object::new("Pod", key), "metadata.name"),
-    )
+    let cause = Cause::new(Code::PodMissing, "there is no such pod", fix);
+    Some(cause.at(Object::new("Pod", key), "metadata.name"))
 }

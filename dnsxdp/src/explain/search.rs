@@ -15,8 +15,7 @@ use super::world::DnsReply;
 use crate::k8s::objects::ServiceKind;
 use crate::zone::address_of_reverse;
 
-/// Diagnoses a name as a program gives it. `candidates` are the
-/// fully qualified names that a resolver makes of `asked`.
+/// Diagnoses a name as a program gives it. A resolver tries the `candidates` for it, in order.
 pub fn diagnose_name(
     facts: &Facts,
     asked: &str,
@@ -28,28 +27,13 @@ pub fn diagnose_name(
     if let Some(address) = address_of_reverse(asked) {
         return diagnose_address(facts, asked, address);
     }
-    let misses = |count: usize| {
-        let miss = |name: &String| Miss {
-            name: name.clone(),
-            by: who_denies(facts, name),
-        };
-        candidates[..count].iter().map(miss).collect()
+    let from_objects = |(index, fqdn): (usize, &String)| {
+        let name = ServiceName::parse(fqdn, domain)?;
+        let resolves = !resolve(facts, &name, types(&name, srv)).is_empty();
+        resolves.then(|| (index, diagnose_service_name(facts, &name, srv)))
     };
-    let names: Vec<_> = candidates
-        .iter()
-        .map(|name| ServiceName::parse(name, domain))
-        .collect();
-    let resolves = |name: &ServiceName| !resolve(facts, name, types(name, srv)).is_empty();
-    for (index, name) in names.iter().enumerate() {
-        if let Some(name) = name.as_ref().filter(|name| resolves(name)) {
-            return Draft {
-                search: misses(index),
-                ..diagnose_service_name(facts, name, srv)
-            };
-        }
-    }
-    for (index, fqdn) in candidates.iter().enumerate() {
-        let objects_tell = match &names[index] {
+    let from_cluster_dns = |(index, fqdn): (usize, &String)| {
+        let objects_tell = match ServiceName::parse(fqdn, domain) {
             Some(name) => match facts.service(&name.service) {
                 Found::Yes(_) => facts.slices(&name.service).is_some(),
                 Found::No => true,
@@ -57,28 +41,34 @@ pub fn diagnose_name(
             },
             None => domain.contains(fqdn) && fqdn != asked,
         };
-        let kind = if srv || asked.starts_with('_') {
-            RecordType::SRV
-        } else {
-            RecordType::A
+        let kind = match srv || asked.starts_with('_') {
+            _ if objects_tell => return None,
+            true => RecordType::SRV,
+            false => RecordType::A,
         };
-        if !objects_tell && let Some(draft) = from_cluster_dns_alone(facts, fqdn, kind) {
-            return Draft {
-                search: misses(index),
-                ..draft
-            };
-        }
-    }
-
-    let search = if candidates.len() > 1 {
-        misses(candidates.len())
-    } else {
-        Vec::new()
+        Some((index, from_cluster_dns_alone(facts, fqdn, kind)?))
     };
-    Draft {
-        search,
-        ..diagnose_unresolved(facts, asked, namespace, candidates, srv)
+    let each = || candidates.iter().enumerate();
+    let found = each().find_map(from_objects);
+    let (misses, mut draft) = found
+        .or_else(|| each().find_map(from_cluster_dns))
+        .unwrap_or_else(|| {
+            let draft = diagnose_unresolved(facts, asked, namespace, candidates, srv);
+            // A single candidate is the name itself, and no search.
+            (
+                if candidates.len() > 1 {
+                    candidates.len()
+                } else {
+                    0
+                },
+                draft,
+            )
+        });
+    for name in candidates[..misses].iter().cloned() {
+        let by = who_denies(facts, &name);
+        draft.search.push(Miss { name, by });
     }
+    draft
 }
 
 /// Diagnoses the name that was most likely meant by one that resolves nowhere.
@@ -103,26 +93,20 @@ fn diagnose_unresolved(
     if resolve(facts, &meant, types(&meant, srv)).is_empty() {
         causes.extend(diagnose_service_name(facts, &meant, srv).causes);
     }
-    let has_no_trace = causes
-        .iter()
-        .all(|cause| matches!(cause.code, Code::ServiceMissing | Code::NamespaceMissing));
-    if has_no_trace
-        && asked.contains('.')
-        && !domain.contains(asked)
-        && facts.ask(asked, RecordType::A).is_none()
-    {
-        facts.could_not_check(
-            format!("whether {asked} exists outside the cluster"),
-            "only the cluster's DNS can tell",
-        );
+    // If nothing in the cluster resembles the name, it may be one from outside.
+    let missing =
+        |cause: &Cause| matches!(cause.code, Code::ServiceMissing | Code::NamespaceMissing);
+    let maybe_outside =
+        causes.iter().all(missing) && asked.contains('.') && !domain.contains(asked);
+    if maybe_outside && facts.ask(asked, RecordType::A).is_none() {
+        let what = format!("whether {asked} exists outside the cluster");
+        facts.could_not_check(what, "only the cluster's DNS can tell");
     }
     if !candidates.contains(&fqdn) && causes.iter().all(|cause| !cause.fix.ends_with(&fqdn)) {
         let problem = "the search path doesn't lead to this name: the name ends in a dot, or the \
                        pod's path lacks the cluster's suffixes";
-        causes.insert(
-            0,
-            Cause::new(Code::NotOnSearchPath, problem, format!("use {fqdn}")),
-        );
+        let fix = format!("use {fqdn}");
+        causes.insert(0, Cause::new(Code::NotOnSearchPath, problem, fix));
     }
     Draft::new(fqdn, causes)
 }
@@ -134,11 +118,8 @@ fn diagnose_address(facts: &Facts, asked: &str, address: IpAddr) -> Draft {
     }
     from_cluster_dns_alone(facts, asked, RecordType::PTR).unwrap_or_else(|| {
         let problem = format!("{address} is not a ready endpoint of any Service");
-        let cause = Cause::new(
-            Code::NoEndpoints,
-            problem,
-            "ask about its pod, with pod/NAME",
-        );
+        let fix = "ask about its pod, with pod/NAME";
+        let cause = Cause::new(Code::NoEndpoints, problem, fix);
         // The zone lacks the PTR of cluster IPs and their endpoints, so only CoreDNS can rule it out.
         let confirmed = facts.ask(asked, RecordType::PTR).map(|_| cause);
         Draft::new(asked, Vec::from_iter(confirmed))
@@ -152,16 +133,12 @@ pub fn diagnose_service_name(facts: &Facts, name: &ServiceName, srv: bool) -> Dr
     let resolutions = resolve(facts, name, types);
     if !resolutions.is_empty() {
         let mut draft = compare_with_cluster_dns(facts, &fqdn, resolutions);
-        draft
-            .causes
-            .extend(notes(facts, name, types == [RecordType::SRV]));
+        let shows_hosts = types == [RecordType::SRV];
+        draft.causes.extend(notes(facts, name, shows_hosts));
         return draft;
     }
     let mut causes = service_causes(facts, name);
-    if let Some(reply) = facts
-        .ask(&fqdn, types[0])
-        .filter(|reply| !reply.records.is_empty())
-    {
+    if let Some(reply) = facts.ask(&fqdn, types[0]).filter(has_records) {
         causes.push(disagreement(types[0], &reply).with(Effect::Note));
     }
     Draft::new(fqdn, causes)
@@ -175,13 +152,12 @@ fn compare_with_cluster_dns(facts: &Facts, fqdn: &str, resolutions: Vec<Resoluti
     let is_alias = service.is_some_and(|service| service.slim.kind == ServiceKind::ExternalName);
     for (mut answer, cause) in resolutions {
         answer.cluster_dns = facts.ask(fqdn, answer.r#type);
-        let differing = answer
-            .cluster_dns
-            .as_ref()
-            .filter(|reply| !is_alias && !agree(&answer, reply));
-        draft
-            .causes
-            .extend(differing.map(|reply| disagreement(answer.r#type, reply)));
+        if let Some(reply) = &answer.cluster_dns
+            && !is_alias
+            && !agree(&answer, reply)
+        {
+            draft.causes.push(disagreement(answer.r#type, reply));
+        }
         draft.causes.extend(cause);
         draft.answers.push(answer);
     }
@@ -190,9 +166,7 @@ fn compare_with_cluster_dns(facts: &Facts, fqdn: &str, resolutions: Vec<Resoluti
 
 /// The answer of the cluster's DNS, for a name of which the objects say nothing.
 fn from_cluster_dns_alone(facts: &Facts, fqdn: &str, kind: RecordType) -> Option<Draft> {
-    let reply = facts
-        .ask_quietly(fqdn, kind)
-        .filter(|reply| !reply.records.is_empty())?;
+    let reply = facts.ask_quietly(fqdn, kind).filter(has_records)?;
     let problem =
         "the name has no record among the headless Services and cluster IPs that could be read";
     let cause = Cause::new(Code::NeverAnswered, problem, "none is needed");
@@ -212,13 +186,13 @@ fn types(name: &ServiceName, srv: bool) -> &'static [RecordType] {
     }
 }
 
+fn has_records(reply: &DnsReply) -> bool {
+    !reply.records.is_empty()
+}
+
 fn agree(answer: &Answer, reply: &DnsReply) -> bool {
-    !reply.nxdomain
-        && if answer.partial {
-            reply.records.is_superset(&answer.records)
-        } else {
-            reply.records == answer.records
-        }
+    let (ours, theirs) = (&answer.records, &reply.records);
+    !reply.nxdomain && (ours == theirs || (answer.partial && ours.is_subset(theirs)))
 }
 
 fn disagreement(kind: RecordType, reply: &DnsReply) -> Cause {
@@ -234,9 +208,6 @@ fn disagreement(kind: RecordType, reply: &DnsReply) -> Cause {
         "that reply may be cached: ask again in {wait}. If it lasts, look for rewrite, hosts or a \
          long cache in the Corefile"
     );
-    Cause::new(
-        Code::DnsDisagrees,
-        format!("the cluster's DNS says {said}, which differs from what the objects give"),
-        fix,
-    )
+    let problem = format!("the cluster's DNS says {said}, which the objects don't give");
+    Cause::new(Code::DnsDisagrees, problem, fix)
 }

@@ -151,9 +151,8 @@ fn without_service(facts: &Facts, name: &ServiceName) -> Vec<Cause> {
 
 /// The pods that the Service's selector matches; `None` if they can't be read.
 pub fn selected_pods(facts: &Facts, service: &Service) -> Option<Vec<PodView>> {
-    let query = Selection::within::<Pod>(&service.slim.key.namespace);
-    let pods = facts.list::<Pod>(&query.labelled(service.slim.selector.to_string()))?;
-    Some(pods.into_iter().map(PodView::existing).collect())
+    let pods = Selection::within::<Pod>(&service.slim.key.namespace);
+    facts.pods(&pods.labelled(service.slim.selector.to_string()))
 }
 
 /// Why a Service with a selector has no ready endpoint.
@@ -168,8 +167,8 @@ fn no_ready_pods(facts: &Facts, service: &Service) -> Vec<Cause> {
             .collect();
     }
     let key = &service.slim.key;
-    let pods = facts.list(&Selection::within::<Pod>(&key.namespace));
-    let mut views = pods.into_iter().flatten().map(PodView::existing);
+    let pods = facts.pods(&Selection::within::<Pod>(&key.namespace));
+    let mut views = pods.into_iter().flatten();
     let meant = views.find(|view| view.subdomain.as_deref() == Some(&key.name));
     if let Some(cause) = meant.and_then(|view| unselected(&view, service)) {
         return vec![cause];
