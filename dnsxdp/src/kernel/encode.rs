@@ -23,7 +23,7 @@ pub(super) fn name(name: &str) -> Vec<u8> {
 }
 
 /// The records that follow one question.
-pub(super) struct Body {
+pub struct Body {
     pub bytes: Vec<u8>,
     pub answers: usize,
     pub additional: usize,

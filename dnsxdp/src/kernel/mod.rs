@@ -12,6 +12,8 @@ mod tables;
 mod write;
 
 pub use dnsxdp_ebpf::layout::{Outcome, Role};
+#[cfg(test)]
+pub(crate) use encode::Body;
 pub use load::{Config, Kernel, Loader, Programs, preflight};
 pub use pins::PinDir;
 pub use read::{Contents, Counts, Inspector, QueryCounters, RecordSet};

@@ -15,10 +15,8 @@ mod store;
 mod tests;
 mod update;
 
-pub use name::{
-    Domain, MAX_LABEL, MAX_NAME, Stem, address_of_reverse, dashed, is_label, reverse_name,
-};
-pub use record::{MAX_V4, MAX_V6, Record, RecordKey, SrvTarget};
+pub use name::{Domain, MAX_LABEL, Stem, address_of_reverse, dashed, is_label, reverse_name};
+pub use record::{Record, RecordKey, SrvTarget};
 pub use reply::{Question, Reply, judge};
 pub use rules::{Level, Options, Rules};
 

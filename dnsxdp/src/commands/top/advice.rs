@@ -89,7 +89,6 @@ mod tests {
             kind,
             ttl: 5,
             data: data.iter().map(ToString::to_string).collect(),
-            overflows: false,
             map: "records",
             key: 0,
         };

@@ -11,7 +11,6 @@ use hickory_proto::rr::RecordType;
 use super::inspector::Inspector;
 use crate::kernel::encode;
 use crate::kernel::tables::{Table, Value};
-use crate::zone::{MAX_V4, MAX_V6};
 
 /// The records of one name and type, and the element that holds them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,8 +22,6 @@ pub struct RecordSet {
     /// Each record's data as in a zone file. Empty if the name has addresses of the other family
     /// only.
     pub data: Vec<String>,
-    /// There are more addresses than any reply takes, so the query passes.
-    pub overflows: bool,
     pub map: &'static str,
     pub key: u64,
 }
@@ -133,7 +130,6 @@ where
                 .iter()
                 .map(|answer| answer.data.to_string())
                 .collect(),
-            overflows: false,
             map,
             key,
         }))
@@ -153,29 +149,16 @@ where
         kind,
         ttl,
         data,
-        overflows: false,
         map: Addresses::<NAME, V4, V6>::TABLE,
         key,
     };
     let v4 = record.ipv4.iter().take(record.shape.ipv4_count.into());
     let v6 = record.ipv6.iter().take(record.shape.ipv6_count.into());
+    let v4 = v4.map(|octets| Ipv4Addr::from(*octets).to_string());
+    let v6 = v6.map(|octets| Ipv6Addr::from(*octets).to_string());
     vec![
-        RecordSet {
-            overflows: usize::from(record.shape.ipv4_count) > MAX_V4,
-            ..set(
-                RecordType::A,
-                v4.map(|octets| Ipv4Addr::from(*octets).to_string())
-                    .collect(),
-            )
-        },
-        RecordSet {
-            overflows: usize::from(record.shape.ipv6_count) > MAX_V6,
-            ..set(
-                RecordType::AAAA,
-                v6.map(|octets| Ipv6Addr::from(*octets).to_string())
-                    .collect(),
-            )
-        },
+        set(RecordType::A, v4.collect()),
+        set(RecordType::AAAA, v6.collect()),
     ]
 }
 

@@ -2,7 +2,8 @@
 
 use super::{build, endpoint, port, records, rules, service, slice};
 use crate::k8s::objects::{Endpoint, EndpointSlice, Host, ServiceKind};
-use crate::zone::{Domain, Level, MAX_V4, Record, RecordKey, Rules, Zone};
+use crate::zone::record::MAX_V4;
+use crate::zone::{Domain, Level, Record, RecordKey, Rules, Zone};
 
 fn hostname(address: &str, name: &str) -> Endpoint {
     endpoint(address, Host::Hostname(name.into()))

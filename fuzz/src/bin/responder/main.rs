@@ -6,61 +6,19 @@
 #[expect(dead_code, reason = "the suites use the rest")]
 #[path = "../../../../tests/src/frames.rs"]
 mod frames;
+mod host;
 mod zone;
 
 use std::sync::LazyLock;
 
-use bytemuck::Zeroable;
 use dnsxdp_ebpf::layout::Outcome;
-use dnsxdp_ebpf::raw::Frame;
-use dnsxdp_ebpf::responder::{
-    BARE_EDNS, Hook, NO_EDNS, Scratch, Served, Transport, locate, respond, respond_quickly,
-};
+use dnsxdp_ebpf::responder::{BARE_EDNS, Hook, NO_EDNS, Served, locate, respond_quickly};
 
 use frames::{Envelope, judge_reply};
+use host::{Packet, Room};
 use zone::Zone;
 
 static ZONE: LazyLock<Zone> = LazyLock::new(Zone::new);
-
-/// Where a packet's buffer has room.
-#[derive(Clone, Copy, PartialEq)]
-enum Room {
-    Tail,
-    Front,
-    None,
-}
-
-struct Packet(Vec<u8>, Room);
-
-impl Hook for Packet {
-    fn frame(&mut self) -> Frame<'_> {
-        self.0.as_mut_slice().into()
-    }
-
-    fn interface(&self) -> u32 {
-        zone::INTERFACE
-    }
-
-    fn gather(&mut self, _: Transport) -> bool {
-        true
-    }
-
-    fn resize(&mut self, from: usize, to: usize) -> bool {
-        let fits = to <= from || self.1 == Room::Tail;
-        self.0.resize(if fits { to } else { from }, 0xee);
-        fits
-    }
-
-    fn grow_at_front<const MAX: usize>(&mut self, from: usize, to: usize) -> bool {
-        if self.1 == Room::Front {
-            self.0.splice(..0, vec![0xee; to - from]);
-            self.frame()
-                .move_to_front::<MAX>(to - from, from)
-                .expect("it fits");
-        }
-        self.1 == Room::Front
-    }
-}
 
 // The first byte chooses the room, and whether the rest is a frame or is to be put into a valid one.
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -83,11 +41,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     };
     let room = [Room::Tail, Room::Tail, Room::Front, Room::None][usize::from(mode >> 3 & 3)];
 
-    let (mut full, mut scratch) = (Packet(query.clone(), room), Scratch::zeroed());
-    // What an earlier packet left must not matter.
-    bytemuck::bytes_of_mut(&mut scratch).fill(mode >> 5 << 5);
-    let outcome = locate(full.frame())
-        .map(|transport| respond(&mut full, transport, &*ZONE, &ZONE.settings, &mut scratch));
+    let mut full = Packet(query.clone(), room);
+    // What an earlier packet left in the scratch memory must not matter.
+    let outcome = ZONE.maps.respond(&mut full, mode >> 5 << 5);
     assert_ne!(outcome, Some(Outcome::Fault));
     if outcome.is_some_and(Outcome::is_answer) {
         ZONE.check(&judge_reply(&query, &full.0).expect("a sound reply"));
@@ -97,8 +53,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
     let (mut quick, then) = (Packet(query.clone(), room), |served: Served| served.outcome);
     let shortcut = locate(quick.frame()).and_then(|transport| {
-        respond_quickly::<NO_EDNS, _>(&mut quick, transport, &*ZONE, then)
-            .or_else(|| respond_quickly::<BARE_EDNS, _>(&mut quick, transport, &*ZONE, then))
+        respond_quickly::<NO_EDNS, _>(&mut quick, transport, &ZONE.maps, then)
+            .or_else(|| respond_quickly::<BARE_EDNS, _>(&mut quick, transport, &ZONE.maps, then))
     });
     match shortcut {
         Some(same) => assert_eq!((Some(same), quick.0), (outcome, full.0)),

@@ -1,27 +1,19 @@
-//! The responder's maps in plain memory, with a name of each shape, and the right answers.
+//! The fuzzer's records, with a name of each shape, and the right answers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use dnsxdp_ebpf::hash::stem_words;
-use dnsxdp_ebpf::layout::{
-    self, Address, Answer, Chunk, Head, Interface, LargeRecord, Name, Network, Pointer, Record,
-    Role, STEM_WORDS, Settings, Suffix, flag,
-};
-use dnsxdp_ebpf::responder::{Maps, TYPE_PTR, TYPE_SRV};
+use dnsxdp_ebpf::layout::{Name, flag};
+use dnsxdp_ebpf::responder::{TYPE_PTR, TYPE_SRV};
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::RecordType;
 
-pub const INTERFACE: u32 = 7;
-const SEED: u64 = 0x5eed_5eed_5eed_5eed;
+use crate::host::{HostMaps, wire};
+
 const SERVICE: &str = "db.ns.svc";
 
 pub struct Zone {
-    pub settings: Box<Settings>,
-    fast_table: Box<Chunk>,
-    records: BTreeMap<u64, (Record, LargeRecord)>,
-    pointers: BTreeMap<u64, Pointer>,
-    answers: BTreeMap<u64, Answer>,
+    pub maps: HostMaps,
     expected: BTreeMap<(Vec<Vec<u8>>, RecordType), BTreeSet<String>>,
 }
 
@@ -29,38 +21,13 @@ fn labels(name: &str) -> Vec<Vec<u8>> {
     name.split('.').map(Vec::from).collect()
 }
 
-fn wire(name: &str) -> Vec<u8> {
-    let label = |label: Vec<u8>| [vec![label.len().try_into().unwrap()], label].concat();
-    labels(name).into_iter().flat_map(label).collect()
-}
-
-fn key(stem: &str) -> u64 {
-    layout::key(SEED, &wire(stem))
-}
-
 impl Zone {
     pub fn new() -> Self {
-        let mut settings: Box<Settings> = bytemuck::zeroed_box();
-        (settings.lease, settings.seed, settings.ttl) = (2, SEED, 30);
-        settings.flags = flag::ALL_TYPES | flag::DENY;
-        settings.first_ipv4.address = layout::mapped([10, 96, 0, 10]);
-        settings.first_ipv4.roles = Role::Pod as u64;
-        settings.domain = Suffix::new(b"\x07cluster\x05local\0").unwrap();
-        settings.arpa = Suffix::new(b"\x04arpa\0").unwrap();
-        settings.allow_ipv4.list.fill(Network::NONE);
-        settings.interfaces[Interface::slot(INTERFACE, 0)] =
-            Interface::new(INTERFACE, Role::Pod, 1500, false).0;
-        let (word, bit) = layout::service_bit(key(SERVICE));
-        settings.service_bits[word] = bit;
-
         let mut zone = Self {
-            settings,
-            fast_table: bytemuck::zeroed_box(),
-            records: BTreeMap::new(),
-            pointers: BTreeMap::new(),
-            answers: BTreeMap::new(),
+            maps: HostMaps::new(flag::ALL_TYPES | flag::DENY),
             expected: BTreeMap::new(),
         };
+        zone.maps.add_service(SERVICE);
         for len in 1..=63 {
             zone.add_addresses(&"a".repeat(len), 1, 0);
         }
@@ -80,11 +47,9 @@ impl Zone {
 
     fn add_addresses(&mut self, host: &str, ipv4: u8, ipv6: u8) {
         let stem = format!("{host}.{SERVICE}");
-        let (full, key, number) = (
-            format!("{stem}.cluster.local"),
-            key(&stem),
-            self.records.len().to_le_bytes()[0],
-        );
+        let full = format!("{stem}.cluster.local");
+        // `expected` has an A and an AAAA entry for each earlier name.
+        let number = (self.expected.len() / 2).to_le_bytes()[0];
         let v4: Vec<_> = (0..ipv4).map(|last| [10, 1, number, last]).collect();
         let v6: Vec<_> = (0..ipv6)
             .map(|last| [[0xfd, number, 1, last]; 4].concat().try_into().unwrap())
@@ -93,19 +58,7 @@ impl Zone {
             full: &full,
             stem: &stem,
         };
-        self.records.insert(
-            key,
-            (
-                Record::new(name, &v4, &v6),
-                LargeRecord::new(name, &v4, &v6),
-            ),
-        );
-        if ipv4 == 1 && stem.len() + 1 < STEM_WORDS * 8 {
-            let (slot, wire) = (&mut self.fast_table[layout::slot_of(key, 0)], wire(&stem));
-            let mut words = stem_words(&wire);
-            slot.stem = std::array::from_fn(|_| words.next().unwrap_or(0));
-            slot.head = Head::new(key, v4[0], ipv6 > 0).0;
-        }
+        self.maps.add_addresses(name, &v4, &v6);
         let text = v4
             .into_iter()
             .map(|address| Ipv4Addr::from(address).to_string());
@@ -129,11 +82,8 @@ impl Zone {
             full: "_p._tcp.db.ns.svc.cluster.local",
             stem: "_p._tcp.db.ns.svc",
         };
-        let answer = Answer::new(name, 1, 0, &record(TYPE_SRV, &[0, 0, 0, 100, 0, 80]));
-        self.answers.insert(
-            layout::answer_key(key(name.stem), TYPE_SRV),
-            answer.unwrap(),
-        );
+        let body = record(TYPE_SRV, &[0, 0, 0, 100, 0, 80]);
+        assert!(self.maps.add_prebuilt(name, TYPE_SRV, 1, 0, &body));
         self.expected.insert(
             (labels(name.full), RecordType::SRV),
             [format!("0 100 80 {TARGET}.")].into(),
@@ -143,10 +93,8 @@ impl Zone {
             full: "0.0.1.10.in-addr.arpa",
             stem: "0.0.1.10.in-addr",
         };
-        self.pointers.insert(
-            key(name.stem),
-            Pointer::new(name, 1, 0, &record(TYPE_PTR, &[])).unwrap(),
-        );
+        let body = record(TYPE_PTR, &[]);
+        assert!(self.maps.add_prebuilt(name, TYPE_PTR, 1, 0, &body));
         self.expected.insert(
             (labels(name.full), RecordType::PTR),
             [format!("{TARGET}.")].into(),
@@ -192,43 +140,5 @@ impl Zone {
                 None | Some(b"pod" | b"dns" | b"dns-version")
             )),
         }
-    }
-}
-
-impl Maps for Zone {
-    fn now(&self) -> u64 {
-        1
-    }
-
-    fn settings(&self) -> Option<&Settings> {
-        Some(&self.settings)
-    }
-
-    fn dns_address(&self, _: &Address) -> u64 {
-        Role::Pod as u64
-    }
-
-    fn chunk(&self, _: &u32) -> Option<&Chunk> {
-        Some(&self.fast_table)
-    }
-
-    fn record(&self, key: &u64) -> Option<&Record> {
-        self.records.get(key).map(|(small, _)| small)
-    }
-
-    fn large_record(&self, key: &u64) -> Option<&LargeRecord> {
-        self.records.get(key).map(|(_, large)| large)
-    }
-
-    fn pointer(&self, key: &u64) -> Option<&Pointer> {
-        self.pointers.get(key)
-    }
-
-    fn answer(&self, key: &u64) -> Option<&Answer> {
-        self.answers.get(key)
-    }
-
-    fn has_service(&self, asked: &u64) -> bool {
-        *asked == key(SERVICE)
     }
 }
