@@ -100,6 +100,7 @@ fn serve_fully<H: Entry>(hook: &mut H) -> H::Verdict {
         pass_log::log(&(Outcome::Torn as u64), || hook.interface(), &[0; 2]);
         return H::PASS;
     }
+    // The barriers after this store and before the one that clears it keep all work between the two.
     scratch.busy = 1;
     reload_barrier(scratch);
 

@@ -79,8 +79,8 @@ fn find_with<const WORDS: usize>(
     let whole = WORDS - 1;
     let stem = words::<WORDS>(hook.frame())?;
     // The last word runs on into the domain.
-    let end = compute_now(1 << (len % 8 * 8));
-    let last = compute_now(read::<u64>(stem, whole * 8) & (end - 1) | (end * END));
+    let end = 1 << (len % 8 * 8);
+    let last = read::<u64>(stem, whole * 8) & (end - 1) | (end * END);
     // The words are not case-folded: a name with capitals is not found, and the full path answers it.
     let word = |stem, at| if at < whole { read(stem, at * 8) } else { last };
     let hash = compute_now(hash(settings.seed, (0..WORDS).map(|at| word(stem, at))));
@@ -91,7 +91,7 @@ fn find_with<const WORDS: usize>(
     let head = find_in_chunk::<WORDS>(chunk, hash, word);
     let halves = (0..whole * 2).map(|at| Sum::of(read::<u32>(stem, at * 4).into()));
     let sum = halves.fold(Sum::of(last), |sum, half| sum + half);
-    Some((head.unwrap_or(Head::EMPTY), sum.compute_now()))
+    Some((head.unwrap_or(Head::EMPTY), sum))
 }
 
 #[inline(always)]
