@@ -52,8 +52,9 @@ pub fn compute_now(value: u64) -> u64 {
 /// Makes later code load `place` from memory again, so that no register carries its values on.
 ///
 /// The verifier tracks registers but not a map's contents. So `states_equal` finds the paths that
-/// meet here alike, and it checks what follows once. Otherwise the paths multiply, toward the limit
-/// of a million instructions processed (`BPF_COMPLEXITY_LIMIT_INSNS`).
+/// meet here alike, and it checks what follows once. LLVM also forgets what it knew of the values,
+/// and so keeps the bounds checks on them. Without any of these barriers, the verifier refuses the
+/// full path for adding an unbounded number to a map value's pointer (`check_reg_sane_offset`).
 #[inline(always)]
 pub fn reload_barrier<T>(place: &mut T) {
     let place = ptr::from_mut(place);

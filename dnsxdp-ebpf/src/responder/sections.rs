@@ -108,8 +108,7 @@ fn start_list(count: u8, size: usize, scratch: &mut Scratch) -> usize {
 /// The offset after `at` in a list of `len` bytes, wrapping at its end.
 #[inline(always)]
 fn step(at: usize, size: usize, len: usize) -> usize {
-    // `opaque` keeps LLVM from making a branch of this, which would fork the verifier's state for
-    // each address.
+    // A mask and not a branch, which would fork the verifier's state for each address.
     let next = at + size;
     next & opaque((next.wrapping_sub(len).cast_signed() >> 63).cast_unsigned())
 }
