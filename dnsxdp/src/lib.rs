@@ -4,16 +4,16 @@
 //! Data flows one way: `k8s` → `zone` → `kernel`, and `k8s` → `policy` → `hooks`.
 #![doc(hidden)]
 
-pub mod agent;
-pub mod commands;
+mod agent;
+mod commands;
 mod config;
-pub mod explain;
-pub mod hooks;
-pub mod k8s;
+mod explain;
+mod hooks;
+mod k8s;
 pub mod kernel;
 mod logging;
-pub mod policy;
-pub mod upstream;
+mod policy;
+mod upstream;
 pub mod zone;
 
 pub use commands::main;

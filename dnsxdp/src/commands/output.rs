@@ -63,7 +63,7 @@ pub fn write_json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()>
     writeln!(out)
 }
 
-/// Tells a failure to run apart from a finding.
+/// Prints a command's error, and gives it the exit code [`TROUBLE`].
 pub fn conclude(outcome: Result<ExitCode>) -> ExitCode {
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {}", Escaped(format_args!("{error:#}")));

@@ -13,9 +13,9 @@ use crate::kernel::{Counts, Outcome};
 pub struct Queries {
     pub total: u64,
     pub answered: u64,
-    /// How many `--dry-run` let pass.
+    /// The queries that only `--dry-run` kept from being answered.
     pub would_answer: u64,
-    /// Those that occurred, the most frequent first.
+    /// The outcomes that occurred, the most frequent first.
     outcomes: Vec<Row>,
 }
 

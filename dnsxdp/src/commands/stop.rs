@@ -9,7 +9,7 @@ pub struct Stop {
 }
 
 impl Stop {
-    /// They stay caught from here on: a container's first process ignores a signal without a handler.
+    /// The signals stay caught from here on: a container's first process ignores a signal without a handler.
     pub fn catch() -> Result<Self> {
         Ok(Self {
             terminate: signal(SignalKind::terminate())?,

@@ -122,7 +122,7 @@ fn a_slice_keeps_its_ready_endpoints_and_their_names() {
     let expected = EndpointSlice {
         key: Key::new("shop", "db"),
         service: Some("db".into()),
-        ports: vec![Port {
+        ports: vec![EndpointPort {
             name: "sql".into(),
             protocol: Protocol::Sctp,
             port: Some(5432),

@@ -9,7 +9,7 @@ use super::name::undashed;
 use super::record::insert_sorted;
 use super::slice::{Naming, Slice};
 use super::{Level, Record, RecordKey, Rules, SrvTarget, Stem};
-use crate::k8s::objects::{Endpoint, Key, Port};
+use crate::k8s::objects::{Endpoint, EndpointPort, Key};
 
 /// The fewest bytes that an SRV record and an address record take in a reply.
 const MIN_SRV: usize = 20;
@@ -135,7 +135,7 @@ pub(super) fn target(rules: &Rules, service: &Key, endpoint: &Endpoint) -> Optio
 }
 
 /// The key of a named port's SRV records.
-pub(super) fn port_key(service: &Key, port: &Port) -> Option<RecordKey> {
+pub(super) fn port_key(service: &Key, port: &EndpointPort) -> Option<RecordKey> {
     if port.name.is_empty() {
         return None;
     }

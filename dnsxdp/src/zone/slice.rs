@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use compact_str::CompactString;
 
 use super::name::{dashed, is_label};
-use crate::k8s::objects::{Endpoint, EndpointSlice, Host, Key, Port};
+use crate::k8s::objects::{Endpoint, EndpointPort, EndpointSlice, Host, Key};
 
 /// How endpoints without a hostname are named: CoreDNS's `endpoint_pod_names`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,7 +72,7 @@ impl Naming {
 pub(super) struct Slice {
     pub key: Key,
     pub service: Option<Key>,
-    pub ports: Box<[Port]>,
+    pub ports: Box<[EndpointPort]>,
     /// In the order of [`Naming::order`].
     pub endpoints: Box<[Endpoint]>,
     doubtful: bool,

@@ -6,7 +6,9 @@ use super::headless::port_key;
 use super::slice::Slice;
 use super::store::cluster_ips;
 use super::{Level, RecordKey, Stem, Zone};
-use crate::k8s::objects::{Change, Endpoint, EndpointSlice, Key, Port, Service, ServiceKind};
+use crate::k8s::objects::{
+    Change, Endpoint, EndpointPort, EndpointSlice, Key, Service, ServiceKind,
+};
 
 impl Zone {
     /// Adds to `touched` each key whose record may now differ, some perhaps twice.
@@ -129,7 +131,7 @@ impl Zone {
         &self,
         slice: &Slice,
         endpoints: impl IntoIterator<Item = &'a Endpoint>,
-        ports: impl IntoIterator<Item = &'a Port>,
+        ports: impl IntoIterator<Item = &'a EndpointPort>,
         touched: &mut Vec<RecordKey>,
     ) {
         let service = self.headless_service_of(slice);
@@ -162,7 +164,7 @@ impl Zone {
     fn touch_shared<'a>(
         &self,
         service: &Key,
-        ports: impl IntoIterator<Item = &'a Port>,
+        ports: impl IntoIterator<Item = &'a EndpointPort>,
         touched: &mut Vec<RecordKey>,
     ) {
         if self.level() < Some(Level::Headless) {

@@ -23,7 +23,7 @@ pub use policy::{
     PortRange, Rule,
 };
 pub use service::{Protocol, Service, ServiceKind, ServicePort, TargetPort};
-pub use slice::{Endpoint, EndpointSlice, Host, Port};
+pub use slice::{Endpoint, EndpointPort, EndpointSlice, Host};
 
 /// Where the cluster's DNS is. `--namespace` and `--selector` don't affect it.
 #[derive(Clone, Debug, Default, PartialEq)]

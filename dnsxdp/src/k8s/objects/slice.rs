@@ -23,7 +23,7 @@ pub struct EndpointSlice {
     pub key: Key,
     /// The name of its Service, in the same namespace.
     pub service: Option<CompactString>,
-    pub ports: Vec<Port>,
+    pub ports: Vec<EndpointPort>,
     /// The ready endpoints, one for each address.
     pub endpoints: Vec<Endpoint>,
     /// The slice holds something that makes CoreDNS's answers unpredictable: an FQDN as an address,
@@ -36,7 +36,7 @@ pub struct EndpointSlice {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "ApiPort")]
-pub struct Port {
+pub struct EndpointPort {
     /// Empty for an unnamed port.
     pub name: CompactString,
     pub protocol: Protocol,
@@ -97,7 +97,7 @@ struct ApiSlice {
     metadata: ApiMetadata,
     address_type: Option<CompactString>,
     endpoints: Option<Vec<ApiEndpoint>>,
-    ports: Option<Vec<Port>>,
+    ports: Option<Vec<EndpointPort>>,
 }
 
 #[derive(Deserialize)]
@@ -210,7 +210,7 @@ impl From<ApiSlice> for EndpointSlice {
     }
 }
 
-impl From<ApiPort> for Port {
+impl From<ApiPort> for EndpointPort {
     fn from(port: ApiPort) -> Self {
         Self {
             name: port.name.unwrap_or_default(),

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 
 use super::{Domain, Level, Record, RecordKey, Rules, Zone};
 use crate::k8s::objects::{
-    Change, Endpoint, EndpointSlice, Host, Key, Labels, Port, Protocol, Service, ServiceKind,
+    Change, Endpoint, EndpointPort, EndpointSlice, Host, Key, Labels, Protocol, Service,
+    ServiceKind,
 };
 
 fn rules(level: Level) -> Rules {
@@ -32,8 +33,8 @@ fn service(name: &str, kind: ServiceKind) -> Service {
     }
 }
 
-fn port(name: &str, number: Option<u16>) -> Port {
-    Port {
+fn port(name: &str, number: Option<u16>) -> EndpointPort {
+    EndpointPort {
         name: name.into(),
         protocol: Protocol::Tcp,
         port: number,
