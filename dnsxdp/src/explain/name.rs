@@ -94,7 +94,7 @@ pub enum Prefix {
     None,
     Host(String),
     /// The labels of `_name._protocol`, without their underscores.
-    EndpointPort {
+    Port {
         name: String,
         protocol: String,
     },
@@ -105,7 +105,7 @@ impl Prefix {
         match labels {
             [] => Some(Self::None),
             [host] => Some(Self::Host((*host).to_owned())),
-            [name, protocol] => Some(Self::EndpointPort {
+            [name, protocol] => Some(Self::Port {
                 name: name.strip_prefix('_')?.to_owned(),
                 protocol: protocol.strip_prefix('_')?.to_owned(),
             }),
@@ -145,7 +145,7 @@ impl ServiceName {
         let prefix = match &self.prefix {
             Prefix::None => String::new(),
             Prefix::Host(host) => format!("{host}."),
-            Prefix::EndpointPort { name, protocol } => format!("_{name}._{protocol}."),
+            Prefix::Port { name, protocol } => format!("_{name}._{protocol}."),
         };
         format!("{prefix}{name}.{namespace}.svc.{domain}")
     }

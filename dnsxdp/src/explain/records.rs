@@ -48,7 +48,7 @@ fn resolve_one(facts: &Facts, name: &ServiceName, kind: RecordType) -> Option<Re
             let problem = "the API server has yet to assign the Service's address";
             never(None, problem, "spec.clusterIP")
         }
-        (ServiceKind::ClusterIp(_), Prefix::None | Prefix::EndpointPort { .. })
+        (ServiceKind::ClusterIp(_), Prefix::None | Prefix::Port { .. })
             if kind == RecordType::SRV =>
         {
             let records = cluster_ip_srv(&service, name, domain);
@@ -253,9 +253,7 @@ fn too_large(kind: RecordType, size: Option<usize>) -> Cause {
 /// The SRV records of a ClusterIP Service. The zone lacks them, since the kernel never gives them.
 fn cluster_ip_srv(service: &Service, name: &ServiceName, domain: &Domain) -> BTreeSet<String> {
     let ports = service.slim.ports.iter().filter(|port| match &name.prefix {
-        Prefix::EndpointPort { name, protocol } => {
-            port.name == name && port.protocol.as_str() == protocol
-        }
+        Prefix::Port { name, protocol } => port.name == name && port.protocol.as_str() == protocol,
         Prefix::None | Prefix::Host(_) => true,
     });
     let weight = (100 / (ports.clone().count() * service.slim.cluster_ips().len()).max(1)).max(1);

@@ -180,7 +180,7 @@ fn from_cluster_dns_alone(facts: &Facts, fqdn: &str, kind: RecordType) -> Option
 
 fn types(name: &ServiceName, srv: bool) -> &'static [RecordType] {
     match name.prefix {
-        Prefix::EndpointPort { .. } => &[RecordType::SRV],
+        Prefix::Port { .. } => &[RecordType::SRV],
         Prefix::None if srv => &[RecordType::SRV],
         Prefix::None | Prefix::Host(_) => &[RecordType::A, RecordType::AAAA],
     }

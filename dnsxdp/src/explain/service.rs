@@ -48,7 +48,7 @@ pub fn service_causes(facts: &Facts, name: &ServiceName) -> Vec<Cause> {
             causes.extend((!headless).then(|| not_headless(&service)));
             causes.extend(host_causes(facts, host, key, Some(&service)));
         }
-        Prefix::EndpointPort { name, protocol } => {
+        Prefix::Port { name, protocol } => {
             causes.extend(port_cause(facts, &service, name, protocol, empty));
         }
         Prefix::None => {}
