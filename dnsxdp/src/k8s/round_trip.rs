@@ -151,9 +151,11 @@ fn a_pod_keeps_its_addresses_state_and_udp_ports() {
     let mut full = core::Pod {
         metadata: meta::ObjectMeta {
             deletion_timestamp: Some(meta::Time(Timestamp::UNIX_EPOCH)),
+            annotations: Some([("kubernetes.io/egress-bandwidth".into(), "1M".into())].into()),
             ..metadata()
         },
         spec: Some(core::PodSpec {
+            dns_policy: Some("ClusterFirstWithHostNet".into()),
             host_network: Some(true),
             containers: vec![core::Container {
                 ports: Some(vec![port("TCP"), port("UDP")]),
@@ -176,6 +178,8 @@ fn a_pod_keeps_its_addresses_state_and_udp_ports() {
             .map(|text| text.parse().unwrap())
             .into(),
         host_network: true,
+        host_client: true,
+        limits_egress: true,
         state: PodState::Terminating,
         udp_ports: vec![("udp".into(), 53)],
     };

@@ -92,13 +92,14 @@ impl Policy {
         match pod.state {
             PodState::Unreadable => return Err(Refusal::UnknownPod),
             PodState::Finished => return Err(Refusal::Finished),
-            PodState::Active | PodState::Terminating if pod.host_network => {
+            PodState::Active | PodState::Terminating if pod.host_network && !pod.host_client => {
                 return Err(Refusal::HostNetwork);
             }
             PodState::Active | PodState::Terminating => {}
         }
         self.check_label(pod)?;
-        let client = self.identity(&pod.key.namespace, KnownLabels::All(&pod.labels));
+        let mut client = self.identity(&pod.key.namespace, KnownLabels::All(&pod.labels));
+        client.host_network = pod.host_network;
         // A query may be sent to any of the DNS pods, so each must be within reach.
         for (server, port) in self.dns_servers() {
             self.check_direction(&client, Some(&server), &port, |it| it.egress.as_deref())

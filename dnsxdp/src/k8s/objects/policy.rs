@@ -30,6 +30,10 @@ pub struct Pod {
     pub labels: Labels,
     pub addresses: Vec<IpAddr>,
     pub host_network: bool,
+    /// It has `hostNetwork`, and a `dnsPolicy` that still sends its queries to the cluster's DNS.
+    pub host_client: bool,
+    /// It has the annotation for which the bandwidth plugin adds an `ingress` qdisc to its veth.
+    pub limits_egress: bool,
     pub state: PodState,
     /// Its containers' named UDP ports, which a policy may refer to.
     pub udp_ports: Vec<(CompactString, u16)>,
@@ -133,6 +137,8 @@ impl Object for Pod {
             labels: Labels::default(),
             addresses: Vec::new(),
             host_network: false,
+            host_client: false,
+            limits_egress: false,
             state: PodState::Unreadable,
             udp_ports: Vec::new(),
         })
@@ -173,7 +179,14 @@ struct ApiMetadata {
     name: CompactString,
     #[serde(default)]
     labels: Labels,
+    annotations: Option<ApiAnnotations>,
     deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct ApiAnnotations {
+    #[serde(rename = "kubernetes.io/egress-bandwidth")]
+    egress_bandwidth: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -196,6 +209,7 @@ struct ApiPod {
 #[serde(default, rename_all = "camelCase")]
 struct ApiPodSpec {
     host_network: bool,
+    dns_policy: Option<CompactString>,
     containers: Vec<ApiContainer>,
 }
 
@@ -284,6 +298,9 @@ impl From<ApiPod> for Pod {
             labels: metadata.labels,
             addresses,
             host_network: pod.spec.host_network,
+            host_client: pod.spec.host_network
+                && pod.spec.dns_policy.as_deref() == Some("ClusterFirstWithHostNet"),
+            limits_egress: (metadata.annotations).is_some_and(|it| it.egress_bandwidth.is_some()),
             state: match (status.phase.as_str(), metadata.deletion_timestamp) {
                 ("Succeeded" | "Failed", _) => PodState::Finished,
                 (_, Some(_)) => PodState::Terminating,
