@@ -7,7 +7,10 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: dnsxdp
+    app.kubernetes.io/instance: "dnsxdp"
     app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+    helm.sh/chart: dnsxdp-0.1.0
 ---
 # Source: dnsxdp/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -16,7 +19,10 @@ metadata:
   name: dnsxdp
   labels:
     app.kubernetes.io/name: dnsxdp
+    app.kubernetes.io/instance: "dnsxdp"
     app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+    helm.sh/chart: dnsxdp-0.1.0
 # The agent lists and watches. `get` is for `dnsxdp explain` in its pod.
 rules:
   - apiGroups: [""]
@@ -36,7 +42,10 @@ metadata:
   name: dnsxdp
   labels:
     app.kubernetes.io/name: dnsxdp
+    app.kubernetes.io/instance: "dnsxdp"
     app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+    helm.sh/chart: dnsxdp-0.1.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: dnsxdp}
 subjects:
   - kind: ServiceAccount
@@ -52,7 +61,10 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: dnsxdp
+    app.kubernetes.io/instance: "dnsxdp"
     app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+    helm.sh/chart: dnsxdp-0.1.0
 spec:
   selector:
     matchLabels:
@@ -65,14 +77,26 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: dnsxdp
         app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: dnsxdp
+        app.kubernetes.io/managed-by: Helm
+        app.kubernetes.io/name: dnsxdp
+        app.kubernetes.io/version: 0.1.0
+        helm.sh/chart: dnsxdp-0.1.0
     spec:
+      dnsPolicy: Default
       serviceAccountName: dnsxdp
       hostNetwork: true
-      # The node's own resolver: nothing here may wait for the cluster's DNS.
-      dnsPolicy: Default
       enableServiceLinks: false
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
       nodeSelector:
         kubernetes.io/os: linux
       priorityClassName: system-node-critical
@@ -88,7 +112,10 @@ spec:
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
-            - {name: bpffs, mountPath: /sys/fs/bpf}
+            - name: bpffs
+              mountPath: /sys/fs/bpf
+              # Where the node has no bpffs, the one that the agent mounts becomes the node's.
+              mountPropagation: Bidirectional
           securityContext:
             readOnlyRootFilesystem: true
             privileged: true
@@ -124,4 +151,4 @@ spec:
               memory: 512Mi
             requests:
               cpu: 50m
-              memory: 32Mi
+              memory: 64Mi

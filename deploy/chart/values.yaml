@@ -4,6 +4,8 @@ image:
   repository: localhost/dnsxdp
   # Default: the chart's appVersion.
   tag: ""
+  # As sha256:…. It takes the place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -41,17 +43,26 @@ listen:
 
 # false: only the capabilities BPF, NET_ADMIN and PERFMON.
 privileged: true
-# The kernel's maps count toward the memory limit.
+# Lets a privileged agent mount bpffs on a node that has none. Turn it off if pods fail to start with
+# "is not a shared mount".
+propagateBpffs: true
+# On OpenShift, the SecurityContextConstraints that the pods may use: privileged.
+openshiftScc: ""
+# The kernel's maps count as the pod's memory. The request covers 15,000 endpoints at any level.
 resources:
-  requests: {cpu: 50m, memory: 32Mi}
+  requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 512Mi}
 priorityClassName: system-node-critical
+# A ResourceQuota for that class, which GKE requires outside kube-system.
+priorityQuota: false
 nodeSelector:
   kubernetes.io/os: linux
+# Default: every node but those of AWS Fargate.
 affinity: {}
 tolerations:
   - operator: Exists
 podAnnotations: {}
+podLabels: {}
 # The cluster's DNS takes the queries of these nodes while their agents restart.
 maxUnavailable: 10%
 

@@ -1,23 +1,44 @@
 {{/* A node has room for one agent, so a cluster for one release, and names are fixed. */}}
+{{/* `helm upgrade --reuse-values` ignores values.yaml, so a value that is new here may be missing. */}}
 
 {{- define "dnsxdp.labels" -}}
 app.kubernetes.io/name: dnsxdp
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | trimAll "-_." }}
 {{- end }}
 
-{{/* Takes the component. */}}
+{{/* Takes the component. A DaemonSet's selector is immutable, so a change here breaks upgrades. */}}
 {{- define "dnsxdp.selector" -}}
 app.kubernetes.io/name: dnsxdp
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* Takes a list of the component and the root. The chart's own labels win over podLabels. */}}
+{{- define "dnsxdp.podLabels" -}}
+{{- $selector := include "dnsxdp.selector" (first .) | fromYaml }}
+{{- $common := include "dnsxdp.labels" (last .) | fromYaml }}
+{{- merge $selector $common ((last .).Values.podLabels | default dict) | toYaml }}
+{{- end }}
+
+{{/* Fargate runs no DaemonSet, so a pod for one of its nodes would stay pending. */}}
+{{- define "dnsxdp.affinity" -}}
+nodeAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    nodeSelectorTerms:
+      - matchExpressions:
+          - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+{{- end }}
+
 {{/* What the pods of the agent and of the janitor share. */}}
 {{- define "dnsxdp.pod" -}}
+serviceAccountName: dnsxdp
 hostNetwork: true
-# The node's own resolver: nothing here may wait for the cluster's DNS.
-dnsPolicy: Default
 enableServiceLinks: false
-{{- with pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+affinity:
+  {{- .Values.affinity | default (include "dnsxdp.affinity" . | fromYaml) | toYaml | nindent 2 }}
+{{- with pick .Values "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
 {{- range $field, $value := . }}
 {{- if $value }}
 {{ dict $field $value | toYaml }}
@@ -31,11 +52,20 @@ volumes:
 
 {{/* What their containers share. */}}
 {{- define "dnsxdp.container" -}}
+{{- if .Values.image.digest -}}
+image: {{ printf "%s@%s" .Values.image.repository .Values.image.digest | quote }}
+{{- else -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
-  - {name: bpffs, mountPath: /sys/fs/bpf}
+  - name: bpffs
+    mountPath: /sys/fs/bpf
+    {{- if and .Values.privileged .Values.propagateBpffs }}
+    # Where the node has no bpffs, the one that the agent mounts becomes the node's.
+    mountPropagation: Bidirectional
+    {{- end }}
 securityContext:
   readOnlyRootFilesystem: true
   {{- if .Values.privileged }}

@@ -16,13 +16,13 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "dnsxdp.selector" "agent" | nindent 8 }}
+        {{- include "dnsxdp.podLabels" (list "agent" .) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: dnsxdp
+      dnsPolicy: Default
       {{- include "dnsxdp.pod" . | nindent 6 }}
       containers:
         - name: dnsxdp

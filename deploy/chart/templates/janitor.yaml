@@ -1,6 +1,6 @@
 {{- if .Values.uplinks }}
 # Uplinks stay attached when an agent stops, since it can't tell an upgrade from an uninstall.
-# These pods can: upgrades leave them alone, so they stop only when the hook is to go.
+# These pods can: an upgrade starts the next one first, so one that stops alone detaches the hook.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -13,13 +13,17 @@ spec:
     matchLabels:
       {{- include "dnsxdp.selector" "janitor" | nindent 6 }}
   updateStrategy:
-    type: OnDelete
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
+  # Time for a new janitor to take its lock, before the old one is stopped.
+  minReadySeconds: 3
   template:
     metadata:
       labels:
-        {{- include "dnsxdp.selector" "janitor" | nindent 8 }}
+        {{- include "dnsxdp.podLabels" (list "janitor" .) | nindent 8 }}
     spec:
       automountServiceAccountToken: false
+      dnsPolicy: Default
       # Longer than its wait, which is longer than the agent's grace.
       terminationGracePeriodSeconds: 60
       {{- include "dnsxdp.pod" . | nindent 6 }}
@@ -31,6 +35,12 @@ spec:
           env:
             - {name: DNSXDP_PIN_DIR, value: {{ quote . }}}
           {{- end }}
+          # A janitor from before the lock detaches if the agent ends within its wait. The agents of
+          # that time lack /livez, so this probe keeps it running until its agent has been replaced.
+          startupProbe:
+            httpGet: {host: 127.0.0.1, path: /livez, port: {{ .Values.listen.port }}}
+            periodSeconds: 1
+            failureThreshold: 1000000
           resources:
             requests: {cpu: 1m, memory: 8Mi}
             limits: {memory: 64Mi}

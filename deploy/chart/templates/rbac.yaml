@@ -35,3 +35,31 @@ subjects:
   - kind: ServiceAccount
     name: dnsxdp
     namespace: {{ .Release.Namespace }}
+{{- with .Values.openshiftScc }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: dnsxdp
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "dnsxdp.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [{{ quote . }}]
+    verbs: [use]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: dnsxdp
+  namespace: {{ $.Release.Namespace }}
+  labels:
+    {{- include "dnsxdp.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: dnsxdp}
+subjects:
+  - kind: ServiceAccount
+    name: dnsxdp
+    namespace: {{ $.Release.Namespace }}
+{{- end }}

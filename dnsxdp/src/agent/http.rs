@@ -85,7 +85,7 @@ impl Routes {
             return text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
         }
         match request.uri().path() {
-            "/healthz" => text(StatusCode::OK, "ok"),
+            "/healthz" | "/livez" => text(StatusCode::OK, "ok"),
             "/readyz" => match *self.readiness.borrow() {
                 Readiness::Ready => text(StatusCode::OK, "ok"),
                 waiting => text(StatusCode::SERVICE_UNAVAILABLE, waiting.as_str()),

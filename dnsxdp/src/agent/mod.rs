@@ -22,6 +22,7 @@ pub async fn run(config: Config) -> Result<()> {
     check(&config)?;
     let answers = &config.answers;
     kernel::preflight()?;
+    kernel::bpffs::mount_for(&config.pin_dir)?;
     let loader = Loader::before_any_thread()?;
     let pins = PinDir::lock(&config.pin_dir).await?;
     let listener = http::bind(config.listen).await?;

@@ -1,6 +1,7 @@
 //! The agent's side of the BPF programs. `load` loads them, `write` keeps their maps current, and
 //! `read` inspects a running agent's maps. The files beside those folders are what they share.
 
+pub mod bpffs;
 mod clock;
 mod encode;
 mod load;

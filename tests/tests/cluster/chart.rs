@@ -11,7 +11,7 @@ const EVERY_OPTION: &str = "uplinks={auto,eth1},podHook=xdp,privileged=false,dry
     allowFrom={10.0.0.0/8,fd00::/8},alwaysPass={db.svc.cluster.local},dnsAddresses={169.254.20.10},\
     clients=opt-in,answer=cluster,env.DNSXDP_MAX_RECORDS=1000000,imagePullSecrets[0].name=pull,\
     podMonitor.enabled=true,podMonitor.labels.release=prometheus,prometheusRule.enabled=true,\
-    flowSchema.enabled=true";
+    flowSchema.enabled=true,priorityQuota=true,openshiftScc=privileged,podLabels.team=dns";
 
 fn helm(line: &str) -> Result<Command> {
     let mut helm = tools::command("helm")?;
@@ -47,6 +47,9 @@ fn the_chart_passes_helms_lint_with_every_option_on() -> Result<()> {
     let rendered = render(EVERY_OPTION)?;
     for expected in [
         "kind: PodMonitor",
+        "kind: ResourceQuota",
+        r#"resourceNames: ["privileged"]"#,
+        "eks.amazonaws.com/compute-type",
         "release: prometheus",
         "alert: DnsxdpQueriesGoElsewhere",
         r#"{name: DNSXDP_INTERFACE, value: "auto,eth1"}"#,
@@ -80,6 +83,7 @@ fn the_schema_refuses_a_bad_value_and_names_it() {
         ("uplinks=auto", "uplinks"),
         ("allowFrom={everyone}", "allowFrom"),
         ("dnsService=kube-dns", "dnsService"),
+        ("image.digest=latest", "digest"),
         ("listen.port=70000", "port"),
         ("maxUnavailable=0", "maxUnavailable"),
     ] {
@@ -87,4 +91,11 @@ fn the_schema_refuses_a_bad_value_and_names_it() {
         let (_, reason) = refusal.split_once("schema").expect(&refusal);
         assert!(reason.contains(named), "{refusal}");
     }
+}
+
+#[test]
+fn pod_labels_cannot_change_what_the_selectors_match() -> Result<()> {
+    let rendered = render(r"uplinks={auto},podLabels.app\.kubernetes\.io/component=mine")?;
+    assert!(!rendered.contains("mine"), "{rendered}");
+    Ok(())
 }

@@ -1,5 +1,7 @@
 //! `dnsxdp detach`: removes whatever `--keep-attached` or a killed agent left.
 
+mod janitors;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -20,7 +22,8 @@ pub struct Args {
     #[arg(long, env = "DNSXDP_WAIT", value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
     wait: Duration,
 
-    /// Do nothing until SIGTERM or SIGINT. The chart detaches this way when it is uninstalled
+    /// Do nothing until SIGTERM or SIGINT, and then only if no other such process runs. The chart
+    /// detaches this way when it is uninstalled
     #[arg(long, hide = true)]
     when_stopped: bool,
 }
@@ -28,8 +31,19 @@ pub struct Args {
 pub async fn run(args: &Args) -> Result<()> {
     let mut stop = Stop::catch()?;
     if args.when_stopped {
-        eprintln!("Will detach on SIGTERM or SIGINT.");
-        stop.asked().await;
+        let janitor = async {
+            let _lock = janitors::join(&args.pins.pin_dir).await?;
+            eprintln!("Will detach on SIGTERM or SIGINT.");
+            std::future::pending::<Result<()>>().await
+        };
+        tokio::select! {
+            failed = janitor => failed?,
+            () = stop.asked() => {}
+        }
+        if !janitors::remove_if_none_runs(&args.pins.pin_dir)? {
+            println!("Another janitor has taken over, so nothing was removed.");
+            return Ok(());
+        }
     }
 
     let pin_dir = if let Some(pin_dir) = PinDir::try_lock(&args.pins.pin_dir)? {
@@ -43,6 +57,8 @@ pub async fn run(args: &Args) -> Result<()> {
         };
         locked.context("an agent is still running, so nothing was removed: stop it first")??
     };
+    // A janitor that was killed has left its folder.
+    janitors::remove_if_none_runs(pin_dir.path())?;
     match hooks::remove_leftovers(pin_dir.path())? {
         Leftovers {
             links: 0,
