@@ -29,6 +29,11 @@ pub fn released_agent() -> PathBuf {
     repository().join("target/released/debug/dnsxdp")
 }
 
+/// Where `cargo xtask soak` puts the chart of [`RELEASED_COMMIT`].
+pub fn released_chart() -> PathBuf {
+    repository().join("target/released/source/deploy/chart")
+}
+
 /// A built agent.
 pub struct Binary {
     pub arch: Arch,

@@ -17,7 +17,7 @@ hostname "$NODE_NAME"
 
 if [ -e /sys/fs/cgroup/cgroup.controllers ]; then version=2; else version=1; fi
 mount -t sysfs sysfs /sys
-mount -t bpf bpf /sys/fs/bpf
+if [ "$MOUNT_BPFFS" = true ]; then mount -t bpf bpf /sys/fs/bpf; fi
 if [ $version = 2 ]; then
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
     # A group that hands controllers down may hold no process.
@@ -56,7 +56,7 @@ until [ -S /run/containerd/containerd.sock ]; do
     kill -0 $!
     sleep 0.1
 done
-for image in images/*; do
+for image in "$IMAGES"/*; do
     ctr --namespace k8s.io images import "$image"
 done
 kube-proxy --config kube-proxy.json &

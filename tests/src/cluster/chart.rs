@@ -1,7 +1,10 @@
 //! dnsxdp on the cluster: the image that is shipped, installed by Helm.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use tempfile::TempDir;
 use xtask::image::Arch;
 use xtask::release::{self, Binary};
 
@@ -9,7 +12,7 @@ use super::Cluster;
 use super::pod::is_ready;
 use crate::{CommandExt, Metrics, tools};
 
-const METRICS: &str = "http://127.0.0.1:9853/metrics";
+pub(super) const METRICS: &str = "http://127.0.0.1:9853/metrics";
 const AGENTS: &str = "app.kubernetes.io/name=dnsxdp,app.kubernetes.io/component=agent";
 
 impl Cluster {
@@ -18,47 +21,92 @@ impl Cluster {
     /// Returns once the agent is ready. It may take a moment more to learn from CoreDNS.
     pub fn install(&self, values: &[&str]) -> Result<()> {
         self.load_image()?;
+        let values = values.iter().flat_map(|value| ["--set", value]);
+        let arguments: Vec<_> = ["--reset-values"].into_iter().chain(values).collect();
+        self.helm_upgrade(&tools::repository().join("deploy/chart"), &arguments)
+    }
+
+    /// Runs `helm upgrade --install --wait` with any chart and further arguments.
+    pub fn helm_upgrade(&self, chart: &Path, arguments: &[&str]) -> Result<()> {
         let mut helm = self.plane.client("helm")?;
-        helm.args(["upgrade", "--install", "--reset-values", "dnsxdp"]);
-        helm.arg(tools::repository().join("deploy/chart"));
-        helm.arg("--namespace=kube-system");
-        helm.args(values.iter().flat_map(|value| ["--set", value]));
-        helm.run()?;
+        helm.args(["upgrade", "--install", "--wait", "--timeout=3m", "dnsxdp"]);
+        helm.arg(chart).arg("--namespace=kube-system");
+        helm.args(arguments)
+            .run()
+            .with_context(|| self.describe())?;
+        // Helm 3 counts `maxUnavailable` pods as ready.
         self.wait_for_agent()
     }
 
     /// Uninstalls the chart, and waits until its pods are gone.
     pub fn uninstall(&self) -> Result<()> {
         let mut helm = self.plane.client("helm")?;
-        helm.args(["uninstall", "dnsxdp", "--namespace=kube-system"]);
+        helm.args(["uninstall", "dnsxdp", "--wait", "--namespace=kube-system"]);
         helm.run()?;
         self.wait_for_no_agent()
     }
 
     /// Gives containerd the image of the agent under test, once.
     pub fn load_image(&self) -> Result<()> {
-        let mut list = self.machine.ctr()?;
-        let loaded = list.args(["images", "list", "--quiet"]).run()?;
-        if !loaded.contains(release::IMAGE_REPOSITORY) {
-            let binary = Binary {
-                arch: Arch::HOST,
-                path: tools::agent()?.into(),
-            };
-            let image = release::write_image(&[binary], self.machine.dir.path())?;
-            let mut import = self.machine.ctr()?;
-            import.args(["images", "import"]).arg(image).run()?;
+        if self.image_digest(&default_image())?.is_none() {
+            self.import(tools::agent()?, self.images.path())?;
         }
         Ok(())
     }
 
-    /// Waits until the DaemonSet's pod is ready and of its latest template.
+    /// Gives the first node's containerd an image of any agent. Returns its digest, for the chart's
+    /// `image.digest`. Call it before [`load_image`](Self::load_image), whose tag it would move.
+    pub fn load_image_of(&self, agent: &Path) -> Result<String> {
+        self.import(agent, TempDir::with_prefix("dnsxdp-image-")?.path())?;
+        let digest = self.name_image_by_digest()?;
+        let mut ctr = self.machine.ctr()?;
+        ctr.args(["images", "remove", &default_image()]).run()?;
+        Ok(digest)
+    }
+
+    /// Makes the loaded image known by its digest, as a pull would, and returns that.
+    pub fn name_image_by_digest(&self) -> Result<String> {
+        let image = default_image();
+        let digest = self.image_digest(&image)?.context("no image is loaded")?;
+        let name = format!("{}@{digest}", release::IMAGE_REPOSITORY);
+        let mut ctr = self.machine.ctr()?;
+        ctr.args(["images", "tag", "--force", &image, &name])
+            .run()?;
+        Ok(digest)
+    }
+
+    fn image_digest(&self, name: &str) -> Result<Option<String>> {
+        let listing = self.machine.ctr()?.args(["images", "list"]).run()?;
+        let digest = listing.lines().find_map(|line| {
+            let mut columns = line.split_whitespace();
+            (columns.next()? == name).then(|| columns.nth(1))?
+        });
+        Ok(digest.map(String::from))
+    }
+
+    /// Writes the archive of an agent into `dir`, and imports it.
+    fn import(&self, agent: &Path, dir: &Path) -> Result<()> {
+        let binary = Binary {
+            arch: Arch::HOST,
+            path: agent.into(),
+        };
+        let image = release::write_image(&[binary], dir)?;
+        let mut import = self.machine.ctr()?;
+        import.args(["images", "import"]).arg(image).run().map(drop)
+    }
+
+    /// Waits until the first node's agent is ready, and of the DaemonSet's latest template.
     pub fn wait_for_agent(&self) -> Result<()> {
+        self.wait_for_agent_on(Self::NODE_NAME)
+    }
+
+    pub(super) fn wait_for_agent_on(&self, node: &str) -> Result<()> {
         self.wait_until("the agent is ready", || {
             let path = "/apis/apps/v1/namespaces/kube-system/daemonsets/dnsxdp";
             let set = self.plane.api.get(path)?;
             let wanted =
                 &set["metadata"]["annotations"]["deprecated.daemonset.template.generation"];
-            let pod = self.agent_pod()?;
+            let pod = self.agent_pod_on(node)?;
             let generation = &pod["metadata"]["labels"]["pod-template-generation"];
             ensure!(generation == wanted, "the old pod is still there");
             ensure!(is_ready(&pod), "{}", pod["status"]["containerStatuses"]);
@@ -74,10 +122,15 @@ impl Cluster {
         })
     }
 
-    /// The agent's Pod object.
+    /// The Pod object of the first node's agent.
     pub fn agent_pod(&self) -> Result<Value> {
-        let pods = self.system_pods(AGENTS)?;
-        pods.into_iter().next().context("the agent has no pod")
+        self.agent_pod_on(Self::NODE_NAME)
+    }
+
+    fn agent_pod_on(&self, node: &str) -> Result<Value> {
+        let mut pods = self.system_pods(AGENTS)?.into_iter();
+        let pod = pods.find(|pod| pod["spec"]["nodeName"] == node);
+        pod.context("the agent has no pod")
     }
 
     /// Sends SIGKILL to the agent. Kubelet restarts it.
@@ -93,11 +146,18 @@ impl Cluster {
 
     /// Runs `dnsxdp LINE` through `kubectl exec`. Words are split at spaces, with no quoting.
     pub fn agent_cli(&self, line: &str) -> Result<String> {
-        let line = format!("exec -n kube-system daemonset/dnsxdp -- dnsxdp {line}");
+        let pod = self.agent_pod()?;
+        let pod = pod["metadata"]["name"].as_str().context("it has no name")?;
+        let line = format!("exec -n kube-system {pod} -- dnsxdp {line}");
         self.plane.kubectl(&line)
     }
 
     pub fn agent_metrics(&self) -> Result<Metrics> {
         Metrics::scrape(&self.netns, METRICS)
     }
+}
+
+/// The image that the chart names by default.
+fn default_image() -> String {
+    format!("{}:{}", release::IMAGE_REPOSITORY, release::VERSION)
 }

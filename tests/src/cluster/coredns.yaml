@@ -1,5 +1,6 @@
 # The cluster's DNS, laid out as kubeadm does, without a cache.
-# A second zone stands in for the world outside. QUERY_LOG becomes `log`, or nothing.
+# A second zone stands in for the world outside. QUERY_LOG becomes `log`, or nothing, and
+# the other words in capitals follow from the set-up.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: coredns, namespace: kube-system}
@@ -28,7 +29,7 @@ data:
         QUERY_LOG
         errors
         ready
-        kubernetes cluster.local in-addr.arpa ip6.arpa {
+        kubernetes DOMAIN in-addr.arpa ip6.arpa {
             pods insecure
             ttl 30
         }
@@ -47,7 +48,9 @@ metadata:
   namespace: kube-system
   labels: {k8s-app: kube-dns}
 spec:
+  clusterIPs: CLUSTER_IPS
   clusterIP: 10.96.0.10
+  ipFamilyPolicy: IP_FAMILY_POLICY
   selector: {k8s-app: kube-dns}
   ports:
     - {name: dns, port: 53, protocol: UDP}

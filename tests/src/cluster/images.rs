@@ -1,9 +1,10 @@
-//! The images that the node starts with, made of this machine's programs.
+//! The images that the nodes start with, made of this machine's programs.
 
 use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use tempfile::TempDir;
 use xtask::image::{Arch, Image, write_archive};
 
 use super::libc::Libc;
@@ -12,16 +13,20 @@ use crate::{CommandExt, tools};
 /// Busybox, `lookup-glibc` and `lookup-musl`. It sleeps, so it is the pods' sandbox too.
 pub const TOOLS_IMAGE: &str = "localhost/tools:bed";
 
-pub(super) fn write(dir: &Path) -> Result<()> {
-    let images = dir.join("images");
-    fs::create_dir(&images)?;
+/// Returns a folder of archives.
+pub(super) fn write() -> Result<TempDir> {
+    let images = TempDir::with_prefix("dnsxdp-images-")?;
+    let scratch = TempDir::with_prefix("dnsxdp-tools-")?;
     let coredns = Image::new(Arch::HOST, &["coredns"])?;
     coredns.add_program(&tools::find("coredns")?, "coredns")?;
-    for (name, image) in [("coredns", coredns), ("tools", tools_image(dir)?)] {
+    for (name, image) in [
+        ("coredns", coredns),
+        ("tools", tools_image(scratch.path())?),
+    ] {
         let repository = format!("localhost/{name}");
-        write_archive(&repository, "bed", &[image], &images.join(name))?;
+        write_archive(&repository, "bed", &[image], &images.path().join(name))?;
     }
-    Ok(())
+    Ok(images)
 }
 
 fn tools_image(dir: &Path) -> Result<Image> {

@@ -1,4 +1,4 @@
-//! A whole Kubernetes node: control plane, kubelet, containerd, kube-proxy and CoreDNS.
+//! A whole Kubernetes node, which others may [join](Cluster::join): control plane, kubelet, containerd, kube-proxy and CoreDNS.
 //!
 //! It runs the StatefulSet `web`, with the pods `web-0` and `web-1`, behind the headless Service
 //! `nginx` and the ClusterIP Service `frontend`. CoreDNS also knows `api.example.com`.
@@ -18,34 +18,35 @@ mod chart;
 mod images;
 mod libc;
 mod machine;
+mod network;
 mod pod;
+mod setup;
+mod worker;
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU8;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use tempfile::TempDir;
 
 pub use self::images::TOOLS_IMAGE;
 pub use self::libc::Libc;
-pub use self::machine::Cni;
-use self::machine::Machine;
+use self::machine::{Machine, NodeConfig};
 pub use self::pod::Pod;
+use self::setup::NodeNumber;
+pub use self::setup::{Cni, ProxyMode, QueryLog, Setup};
+pub use self::worker::Worker;
 use crate::{
-    ControlPlane, DNS_V4, NODE_V4, Netns, RecordType, Resolver, eventually, eventually_within,
+    ControlPlane, DNS_V4, DNS_V6, Netns, RecordType, Resolver, eventually, eventually_within,
 };
 
 /// Pods take seconds to start on an idle machine, and far longer on a busy one.
 const ROLLOUT: Duration = Duration::from_mins(3);
 
-/// Whether CoreDNS logs each query, which slows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QueryLog {
-    On,
-    Off,
-}
-
-/// A one-node cluster, without dnsxdp until [`install`](Self::install).
+/// A cluster and its first node, without dnsxdp until [`install`](Self::install).
 pub struct Cluster {
     machine: Machine,
     pub plane: ControlPlane,
@@ -53,10 +54,14 @@ pub struct Cluster {
     pub netns: Netns,
     /// A machine beyond the uplink. The node's default route ends there.
     pub outside: Netns,
+    setup: Setup,
+    images: TempDir,
+    /// How many have joined so far.
+    workers: AtomicU8,
 }
 
 impl Cluster {
-    pub const NODE_NAME: &str = machine::NODE_NAME;
+    pub const NODE_NAME: &str = NodeNumber::FIRST_NAME;
     pub const UPLINK: &str = "uplink0";
     pub const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
     /// The cluster IP of `frontend`.
@@ -64,7 +69,11 @@ impl Cluster {
 
     /// Returns once the pods run, and CoreDNS serves their names.
     pub fn start(cni: Cni, log: QueryLog) -> Result<Self> {
-        let (netns, outside) = network(cni)?;
+        Self::start_with(Setup::new(cni, log))
+    }
+
+    pub fn start_with(setup: Setup) -> Result<Self> {
+        let (netns, outside) = network::first_node(&setup)?;
         let flags = [
             "--kubelet-preferred-address-types=InternalIP",
             // The controller that would lift the node's taint doesn't run.
@@ -72,23 +81,44 @@ impl Cluster {
         ];
         let mut plane = ControlPlane::start_with(&netns, &flags)?;
         plane.start_scheduler()?;
-        let mut machine = Machine::start(&netns, &plane.admin_kubeconfig(), cni)?;
+        let images = images::write()?;
+        let config = NodeConfig {
+            setup: &setup,
+            number: NodeNumber::FIRST,
+            nameserver: DNS_V4,
+            images: images.path(),
+        };
+        let machine = Machine::start(&netns, &plane, &config)?;
         plane.start_controllers()?;
-        machine.process.wait_until("the node has joined", || {
-            plane.api.get(&format!("/api/v1/nodes/{}", Self::NODE_NAME))
-        })?;
-
-        let log = if log == QueryLog::On { "log" } else { "" };
-        plane.apply(&include_str!("coredns.yaml").replace("QUERY_LOG", log))?;
-        plane.apply(include_str!("workload.yaml"))?;
         let cluster = Self {
-            machine,
+            machine: machine.joined(&plane)?,
             plane,
             netns,
             outside,
+            setup,
+            images,
+            workers: AtomicU8::new(0),
         };
+        cluster.plane.apply(&cluster.coredns_manifest())?;
+        cluster.plane.apply(include_str!("workload.yaml"))?;
         cluster.wait_for_coredns()?;
         Ok(cluster)
+    }
+
+    /// The objects of the cluster's DNS, as the cluster starts with them.
+    pub fn coredns_manifest(&self) -> String {
+        let setup = &self.setup;
+        let (addresses, policy) = if setup.dual_stack {
+            (json!([DNS_V4, DNS_V6]), "RequireDualStack")
+        } else {
+            (json!([DNS_V4]), "SingleStack")
+        };
+        let log = if setup.log == QueryLog::On { "log" } else { "" };
+        include_str!("coredns.yaml")
+            .replace("QUERY_LOG", log)
+            .replace("DOMAIN", setup.domain)
+            .replace("CLUSTER_IPS", &addresses.to_string())
+            .replace("IP_FAMILY_POLICY", policy)
     }
 
     /// Waits until the pod of that name in the `default` namespace is ready.
@@ -136,13 +166,15 @@ impl Cluster {
         self.wait_for_coredns()
     }
 
-    fn wait_for_coredns(&self) -> Result<()> {
+    /// Waits until the DNS address serves the names of `web`.
+    pub fn wait_for_coredns(&self) -> Result<()> {
+        let name = format!("nginx.default.svc.{}", self.setup.domain);
         // No hook answers over TCP.
         let resolver = Resolver::new(&self.outside, DNS_V4)
             .tcp()
             .timeout(Duration::from_secs(1));
         self.wait_until("CoreDNS knows both pods", || {
-            let reply = resolver.ask("nginx.default.svc.cluster.local", RecordType::A)?;
+            let reply = resolver.ask(&name, RecordType::A)?;
             ensure!(reply.answers.len() == 2, "{reply}");
             Ok(())
         })
@@ -172,32 +204,4 @@ impl Cluster {
         let mut list = self.plane.api.get(&path)?;
         Ok(serde_json::from_value(list["items"].take())?)
     }
-}
-
-/// The node's network and the outside's, joined by the uplink.
-fn network(cni: Cni) -> Result<(Netns, Netns)> {
-    let (node, outside) = (Netns::new()?, Netns::new()?);
-    let (uplink, gateway) = (Cluster::UPLINK, Cluster::OUTSIDE_V4);
-    node.sysctl("net/ipv4/ip_forward", "1")?;
-    if cni == Cni::Bridge {
-        // Else a Service's replies between two pods would miss the reverse NAT.
-        node.sysctl("net/bridge/bridge-nf-call-iptables", "1")?;
-    }
-    node.ip(&format!(
-        "link add {uplink} type veth peer name eth0 netns {}
-         address add {NODE_V4}/24 dev {uplink}
-         link set {uplink} up
-         route add default via {gateway}",
-        outside.path().display()
-    ))?;
-    // A new namespace copies this setting from the machine.
-    outside.sysctl("net/ipv4/ip_forward", "0")?;
-    outside.ip(&format!(
-        "address add {gateway}/24 dev eth0
-         link set eth0 up
-         route add 10.96.0.0/16 via {NODE_V4}"
-    ))?;
-    // A veth drops what native XDP transmits unless its peer polls, which GRO makes it do.
-    outside.run("ethtool -K eth0 gro on")?;
-    Ok((node, outside))
 }

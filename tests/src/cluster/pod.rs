@@ -16,6 +16,8 @@ pub struct Pod<'a> {
     plane: &'a ControlPlane,
     pub name: String,
     pub address: Ipv4Addr,
+    /// That address, and in a dual-stack cluster the IPv6 one.
+    pub addresses: Vec<IpAddr>,
     pub netns: Netns,
     /// The name of the node's end of its veth.
     pub veth: String,
@@ -46,6 +48,9 @@ impl<'a> Pod<'a> {
                 plane,
                 name: name.into(),
                 address: address.parse()?,
+                addresses: elements(&pod["status"]["podIPs"])
+                    .map(|it| Ok(it["ip"].as_str().context("no address")?.parse()?))
+                    .collect::<Result<_>>()?,
                 netns,
                 veth: veth.context("its veth has no end on the node")?.into(),
             });

@@ -55,7 +55,8 @@ impl Footprint {
             })?;
         }
         let kinds = "daemonsets,serviceaccounts,clusterroles,clusterrolebindings,flowschemas";
-        let get = format!("get {kinds},prioritylevelconfigurations -A -o name");
+        let optional = "prioritylevelconfigurations,resourcequotas,roles,rolebindings";
+        let get = format!("get {kinds},{optional} -A -o name");
         let objects = cluster.plane.kubectl(&get)?;
         ensure!(!objects.contains("dnsxdp"), "objects are left: {objects}");
         Ok(())

@@ -16,7 +16,8 @@ pub enum Installation {
     Tc,
     /// XDP on the pods' veths and on the uplink.
     Xdp,
-    /// The same at the level `headless`, with a `FlowSchema`.
+    /// The same at the level `headless`, with the image named by its digest, and with a `FlowSchema`
+    /// and the chart's other optional objects.
     XdpAndFlowSchema,
     /// `deploy/dnsxdp.yaml`, at the level `cluster`.
     PlainManifest,
@@ -56,11 +57,16 @@ impl Node {
         let privileged = (self.cni == Cni::Ptp) == (wanted == Installation::Tc);
         let privileged = &*format!("privileged={privileged}");
         let xdp = [privileged, "uplinks={auto}", "podHook=xdp"];
-        let more = ["flowSchema.enabled=true", "answer=headless"];
         match wanted {
             Installation::Tc => self.cluster.install(&[privileged])?,
             Installation::Xdp => self.cluster.install(&xdp)?,
-            Installation::XdpAndFlowSchema => self.cluster.install(&[&xdp[..], &more].concat())?,
+            Installation::XdpAndFlowSchema => {
+                self.cluster.load_image()?;
+                let image = format!("image.digest={}", self.cluster.name_image_by_digest()?);
+                let objects = "flowSchema.enabled=true,priorityQuota=true,openshiftScc=privileged";
+                let more = [&image, objects, "podLabels.team=dns", "answer=headless"];
+                self.cluster.install(&[&xdp[..], &more].concat())?;
+            }
             Installation::PlainManifest => {
                 self.cluster.load_image()?;
                 let manifest = fs::read_to_string(tools::repository().join("deploy/dnsxdp.yaml"))?;

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dnsxdp_tests::cluster::{Cluster, Pod};
-use dnsxdp_tests::{RecordType, Resolver, dns, eventually};
+use dnsxdp_tests::{Metrics, RecordType, Resolver, dns, eventually};
 
 pub const WEB_0: &str = "web-0.nginx.default.svc.cluster.local";
 pub const WEB_1: &str = "web-1.nginx.default.svc.cluster.local";
+/// The domain of the cluster in `other_cluster`.
+pub const OTHER_DOMAIN: &str = "k8s.test";
 pub const OUTSIDE: &str = "api.example.com";
 pub const OUTSIDE_V4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 80);
 const MARK: &str = ".mark.example.com.";
@@ -32,6 +34,29 @@ pub fn wait_answered(cluster: &Cluster, pod: &Pod, name: &str, address: Ipv4Addr
     eventually(&format!("the kernel answers {}", pod.name), || {
         let passed = reaching_coredns(cluster, pod, || ask(&pod.dns(), name, address))?;
         ensure!(passed.is_empty(), "CoreDNS saw {passed:?}");
+        Ok(())
+    })
+}
+
+/// Waits until `name` resolves to `address`, and the kernel of the node whose `metrics` these are
+/// counts that answer. The node's other clients have to be silent.
+pub fn answered_by_kernel(
+    metrics: impl Fn() -> Result<Metrics>,
+    resolver: &Resolver,
+    name: &str,
+    address: IpAddr,
+) -> Result<()> {
+    let answered = || metrics()?.count("dnsxdp_queries_total{outcome=\"answered\"}");
+    let kind = match address {
+        IpAddr::V4(_) => RecordType::A,
+        IpAddr::V6(_) => RecordType::AAAA,
+    };
+    let resolver = resolver.clone().timeout(Duration::from_secs(1));
+    eventually(&format!("the kernel answers {kind} {name}"), || {
+        let before = answered()?;
+        let reply = resolver.ask(name, kind)?;
+        ensure!(dns::addresses(&reply) == [address], "{reply}");
+        ensure!(answered()? == before + 1, "the query passed");
         Ok(())
     })
 }

@@ -80,6 +80,10 @@ impl Need {
                 (Program("ctr"), Unpacked(&["containerd"])),
                 (Program("runc"), Unpacked(&["runc"])),
                 (Program("nft"), Unpacked(&["nftables"])),
+                (
+                    OwnProgram("xtables-nft-multi"),
+                    Unpacked(&["iptables", "libxtables12"]),
+                ),
                 (Program("conntrack"), Unpacked(&["conntrack"])),
                 (OwnProgram("busybox"), Unpacked(&["busybox-static"])),
                 (CniPlugins, Unpacked(&["containernetworking-plugins"])),
