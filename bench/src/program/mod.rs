@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use aya::programs::{ProgramFd, TestRun, TestRunOptions};
 use dnsxdp::kernel::{Admission, Config, Kernel, Loader, Outcome, Role, Roles};
-use dnsxdp::zone::Domain;
+use dnsxdp::zone::{Domain, ReplyStyle};
 use dnsxdp_tests::frames::judge_reply;
 use dnsxdp_tests::{DNS_V4, DNS_V6};
 use nix::sched::{CpuSet, sched_setaffinity};
@@ -208,6 +208,7 @@ fn start(load: Load) -> Result<Kernel> {
     let config = Config {
         level: load.level,
         max_records: 500_000,
+        cache_size: 1000,
         allow_from: vec!["10.0.0.0/8".parse()?, "fc00::/7".parse()?],
         dry_run: false,
         xdp: true,
@@ -225,7 +226,9 @@ fn start(load: Load) -> Result<Kernel> {
     kernel
         .control
         .set_dns_addresses(&BTreeMap::from(addresses))?;
-    kernel.records.configure(&Domain::cluster_local(), 30)?;
+    kernel
+        .records
+        .configure(&Domain::cluster_local(), &ReplyStyle::coredns(30))?;
     cases::fill(&mut kernel.records, load)?;
     kernel
         .records

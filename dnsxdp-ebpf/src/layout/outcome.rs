@@ -44,6 +44,8 @@ outcomes! {
     Records answered_records "answered" "records",
     NoData answered_nodata "answered" "nodata",
     NxDomain answered_nxdomain "answered" "nxdomain",
+    /// A reply of the cluster's DNS other than a denial, from `cache`.
+    Cached answered_cached "answered" "cached",
     /// The reply could not be finished after the query was changed.
     Fault dropped_fault "dropped" "fault",
     /// The destination is no DNS address.
@@ -68,12 +70,17 @@ outcomes! {
     NoRoom passed_no_room "passed" "no_room",
     /// Without `--dry-run`, the query would have been answered.
     DryRun passed_dry_run "passed" "dry_run",
+    /// Without `--dry-run`, the query would have got NXDOMAIN.
+    DryRunDenial passed_dry_run_denial "passed" "dry_run_denial",
 }
 
 impl Outcome {
     #[inline(always)]
     pub const fn is_answer(self) -> bool {
-        matches!(self, Self::Records | Self::NoData | Self::NxDomain)
+        matches!(
+            self,
+            Self::Records | Self::NoData | Self::NxDomain | Self::Cached
+        )
     }
 }
 
@@ -85,7 +92,7 @@ impl Counters {
     }
 }
 
-/// One query, for `dnsxdp top`.
+/// One query, sampled for `dnsxdp top` or reported to the agent.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Sample {

@@ -20,6 +20,12 @@ pub type Pointer = Prebuilt<80, 96>;
 /// In `answers`: SRV, and PTR that doesn't fit a [`Pointer`].
 pub type Answer = Prebuilt<256, 1200>;
 
+/// A bit that differs for A, AAAA, SRV and PTR, whose numbers are 1, 28, 33 and 12.
+#[inline(always)]
+pub const fn type_bit(kind: u16) -> u16 {
+    1 << ((kind >> 2) % 16)
+}
+
 /// The key in `answers`, where one stem may have several types.
 #[inline(always)]
 pub const fn answer_key(hash: u64, kind: u16) -> u64 {
@@ -79,7 +85,9 @@ pub struct AddressShape {
     pub ipv4_count: u8,
     pub ipv6_count: u8,
     /// Not zero if the record is incomplete, and the whole one is in `large_records`.
-    pub large: u32,
+    pub large: u16,
+    /// The [`type_bit`]s of the queries that pass, as the audit has set them aside.
+    pub set_aside: u16,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,13 +103,14 @@ pub struct Addresses<const NAME: usize, const IPV4: usize, const IPV6: usize> {
 
 impl<const NAME: usize, const IPV4: usize, const IPV6: usize> Addresses<NAME, IPV4, IPV6> {
     /// Keeps as much as fits, and sets `shape.large` if that isn't everything.
-    pub fn new(name: Name, ipv4: &[[u8; 4]], ipv6: &[[u8; 16]]) -> Self {
+    pub fn new(name: Name, ipv4: &[[u8; 4]], ipv6: &[[u8; 16]], set_aside: u16) -> Self {
         let whole = name.full.len() < NAME && ipv4.len() <= IPV4 && ipv6.len() <= IPV6;
         let shape = AddressShape {
             extent: name.extent(),
             ipv4_count: ipv4.len().min(255) as u8,
             ipv6_count: ipv6.len().min(255) as u8,
-            large: u32::from(!whole),
+            large: u16::from(!whole),
+            set_aside,
         };
         let seal = |addresses: &[u8], step| {
             let mut hasher = name.hasher(bytemuck::must_cast(shape));

@@ -11,6 +11,7 @@ pub const SUFFIX_WORDS: usize = 16;
 pub const INTERFACE_SLOTS: usize = 4096;
 pub const SERVICE_BIT_SHIFT: u32 = 46;
 pub const SERVICE_WORDS: usize = (1 << (64 - SERVICE_BIT_SHIFT)) / 64;
+pub const AUDIT_WORDS: usize = 4096;
 pub const INTERFACE_PROBES: usize = 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -23,8 +24,14 @@ pub struct Settings {
     pub flags: u64,
     /// The key of the names' hash.
     pub seed: u64,
-    /// The TTL of A, AAAA and SOA records. At most 16 bits.
+    /// The TTL of A and AAAA records. At most 16 bits.
     pub ttl: u64,
+    /// AA and RA as the cluster's DNS sets them, from [`reply_flags`].
+    pub reply_flags: u64,
+    /// The SOA record's TTL. At most 16 bits.
+    pub negative_ttl: u64,
+    /// The SOA record's last four numbers, from [`soa_timers`].
+    pub soa_timers: [u64; 3],
     /// The SOA record's serial number.
     pub serial: u64,
     /// One less than the number of the fast table's chunks.
@@ -38,11 +45,30 @@ pub struct Settings {
     pub allow_ipv6: Networks,
     /// What to add to the ticks of the monotonic clock to get jiffies. Only for `dnsxdp`'s commands.
     pub clock_offset: u64,
+    pub jiffies_per_second: u64,
     /// An open-addressed table of [`Interface`] words.
     pub interfaces: [u64; INTERFACE_SLOTS],
     /// Has the [`service_bit`] of each key in `services`, and a clear bit alone decides that a
     /// Service does not exist: `services` is then not consulted.
     pub service_bits: [u64; SERVICE_WORDS],
+    /// A Bloom filter, inverted: an answer is reported until the agent clears its name's
+    /// [`audit_bits`](super::audit_bits). All zeros without an audit.
+    pub unaudited: [u64; AUDIT_WORDS],
+}
+
+/// The flags as they lie in bytes 2 and 3 of a header.
+pub const fn reply_flags(authoritative: bool, recursion_available: bool) -> u64 {
+    (authoritative as u64) << 2 | (recursion_available as u64) << 15
+}
+
+/// An SOA record's refresh, retry, expire and minimum, as they lie in its last three words.
+pub fn soa_timers(timers: [u32; 4]) -> [u64; 3] {
+    let [refresh, retry, expire, minimum] = timers.map(|timer| u64::from(timer.to_be()));
+    [
+        refresh << 48,
+        refresh >> 16 | retry << 16 | expire << 48,
+        expire >> 16 | minimum << 16,
+    ]
 }
 
 /// Where a key's bit lies in [`Settings::service_bits`]: a word's index and a mask.
@@ -63,6 +89,18 @@ pub mod flag {
     pub const DRY_RUN: u64 = 8;
     /// The shortcut is off, because the domain doesn't take exactly two words.
     pub const NO_SHORTCUT: u64 = 16;
+    /// Deny only what `cache` holds a denial for, and report the other names that may be denied.
+    pub const CONFIRM: u64 = 32;
+    /// `cache` isn't empty.
+    pub const CACHE_IN_USE: u64 = 64;
+    /// Look up and report names and types of any kind, also outside the cluster's domain.
+    pub const OTHER_NAMES: u64 = 128;
+
+    /// The records of this type are found and reported, but not served.
+    #[inline(always)]
+    pub const fn paused(kind: u16) -> u64 {
+        (crate::layout::records::type_bit(kind) as u64) << 8
+    }
 }
 
 /// An IPv6 address, or an IPv4 one mapped into IPv6, as two little-endian words.

@@ -7,16 +7,18 @@
     reason = "as in the library"
 )]
 
+mod allowance;
 mod hooks;
 mod maps;
 mod pass_log;
+mod rings;
 
-use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, TC_ACT_UNSPEC, xdp_action};
+use aya_ebpf::bindings::{TC_ACT_UNSPEC, xdp_action};
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use aya_log_ebpf::error;
-use dnsxdp_ebpf::layout::{Outcome, Sample};
-use dnsxdp_ebpf::raw::{opaque, read_once, reload_barrier};
+use dnsxdp_ebpf::layout::Outcome;
+use dnsxdp_ebpf::raw::{read_once, reload_barrier};
 use dnsxdp_ebpf::responder::{self, BARE_EDNS, Hook, Maps, NO_EDNS, Scratch, Served, locate};
 
 use crate::hooks::{Entry, Tc, Xdp};
@@ -112,8 +114,13 @@ fn serve_fully<H: Entry>(hook: &mut H) -> H::Verdict {
         maps::count(scratch.outcome());
         reload_barrier(scratch);
         if Kernel.now() < read_once(&settings.sample_until) {
-            sample(hook, scratch);
+            rings::sample(hook, scratch);
         }
+        reload_barrier(scratch);
+        if scratch.report != 0 {
+            rings::report(hook, settings, scratch);
+        }
+        reload_barrier(scratch);
         pass_log::log(&scratch.outcome, || hook.interface(), &scratch.source);
     }
     reload_barrier(scratch);
@@ -132,30 +139,6 @@ fn verdict<H: Entry>(hook: &H, Served { outcome, interface }: Served) -> H::Verd
     } else {
         H::PASS
     }
-}
-
-#[inline(always)]
-fn sample(hook: &mut impl Entry, scratch: &Scratch) {
-    let Some(mut entry) = maps::samples.reserve(0) else {
-        return;
-    };
-    // SAFETY: the ring's memory is initialized, and any bytes are a `Sample`.
-    let sample: &mut Sample = unsafe { entry.assume_init_mut() };
-    sample.source = bytemuck::must_cast(scratch.source);
-    sample.outcome = scratch.outcome as u32;
-    sample.interface = hook.interface();
-    sample.len = 0;
-    let len = hook.frame().size().saturating_sub(scratch.name());
-    // The helper's length is `ARG_CONST_SIZE`, so it must be provably above 0. Linux 6.1 learns no
-    // range from `!= 0`, but it does from a bound on `len - 1`.
-    let last = opaque(len.min(sample.question.len()).wrapping_sub(1));
-    if let Some(question) = sample.question.get_mut(..=last)
-        && hook.copy_out(scratch.name(), question)
-    {
-        sample.len = last as u64 + 1;
-    }
-    // The reader polls, so that a flood of queries causes no flood of wake-ups.
-    entry.submit(BPF_RB_NO_WAKEUP.into());
 }
 
 #[panic_handler]

@@ -12,12 +12,13 @@ use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, ProgramArray,
 use aya_ebpf::helpers::{bpf_jiffies64, bpf_map_lookup_elem};
 use aya_ebpf::macros::btf_map;
 use dnsxdp_ebpf::layout::{
-    Address, Answer, Chunk, Counters, LargeRecord, MAX_CHUNKS, Outcome, Pointer, Record, Sample,
-    Settings,
+    Address, Answer, CacheBlock, Chunk, Counters, INTERFACE_SLOTS, LargeRecord, MAX_CHUNKS,
+    Outcome, Pointer, Record, ReportBudget, Sample, Settings,
 };
 use dnsxdp_ebpf::responder::{Maps, Scratch};
 
 type Mapped<T> = Array<T, 1, { BPF_F_MMAPABLE as usize }>;
+pub type Ring = RingBuf<Sample, { 256 << 10 }>;
 type Table<K, V, const N: usize = 1> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
 
 #[btf_map]
@@ -37,11 +38,17 @@ static answers: Table<u64, Answer> = HashMap::new();
 #[btf_map]
 static services: Table<u64, u8> = HashMap::new();
 #[btf_map]
+static cache: Table<u64, CacheBlock> = HashMap::new();
+#[btf_map]
 static scratch: PerCpuArray<Scratch, 1> = PerCpuArray::new();
 #[btf_map]
 static counters: PerCpuArray<Counters, 1> = PerCpuArray::new();
 #[btf_map]
-pub static samples: RingBuf<Sample, { 256 << 10 }> = RingBuf::new();
+pub static samples: Ring = RingBuf::new();
+#[btf_map]
+pub static reports: Ring = RingBuf::new();
+#[btf_map]
+pub static report_budgets: Array<ReportBudget, INTERFACE_SLOTS> = Array::new();
 #[btf_map]
 pub static tc_responder: ProgramArray<1> = ProgramArray::new();
 
@@ -129,5 +136,19 @@ impl Maps for Kernel {
     #[inline(always)]
     fn has_service(&self, key: &u64) -> bool {
         services.get_ptr(key).is_some()
+    }
+
+    #[inline(always)]
+    fn cache_block(&self, key: &u64) -> Option<&CacheBlock> {
+        get(&cache, key)
+    }
+
+    #[inline(always)]
+    fn touch(&self, key: &u64) {
+        if let Some(block) = cache.get_ptr_mut(key) {
+            // SAFETY: the memory stays a `CacheBlock`. If it has turned into another entry, that
+            // one merely counts as used.
+            unsafe { (&raw mut (*block).used).write_volatile(self.now()) };
+        }
     }
 }

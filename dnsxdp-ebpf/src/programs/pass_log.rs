@@ -4,14 +4,14 @@ use core::net::Ipv6Addr;
 
 use aya_ebpf::Global;
 use aya_ebpf::btf_maps::Array;
-use aya_ebpf::helpers::bpf_ktime_get_ns;
 use aya_ebpf::macros::btf_map;
 use aya_log_ebpf::debug;
 use dnsxdp_ebpf::layout::{Address, Outcome};
 use dnsxdp_ebpf::raw::opaque;
 
+use crate::allowance;
+
 const OUTCOMES: usize = Outcome::ALL.len();
-const SECOND: u64 = 1_000_000_000;
 /// For each reason, so that a flood of one hides no other. As many may come in a burst.
 const LINES_PER_SECOND: u64 = 10;
 
@@ -20,8 +20,7 @@ const LINES_PER_SECOND: u64 = 10;
 #[unsafe(no_mangle)]
 static LOG_PASSES: Global<u8> = Global::new(0);
 
-/// For each outcome, the time up to which its allowance of lines is spent. CPUs share it without a
-/// lock, so a race can add a line.
+/// For each outcome, the time up to which its allowance of lines is spent.
 #[btf_map(name = "log_spent")]
 static SPENT_UNTIL: Array<u64, OUTCOMES> = Array::new();
 
@@ -51,7 +50,12 @@ pub fn log(outcome: &u64, interface: impl FnOnce() -> u32, client: &Address) {
 #[inline(never)]
 fn write(outcome: u64, interface: u32, client: &Address) {
     // The answers and `Fault` are numbered before the passes.
-    if outcome <= Outcome::Fault as u64 || !take_allowance(outcome as u32) {
+    let is_pass = outcome > Outcome::Fault as u64;
+    let spent = SPENT_UNTIL.get_ptr_mut(outcome as u32).filter(|_| is_pass);
+    // SAFETY: the pointer is to a word of the map.
+    if !spent
+        .is_some_and(|spent| unsafe { allowance::take(spent, LINES_PER_SECOND, LINES_PER_SECOND) })
+    {
         return;
     }
     let Some((text, len)) = REASONS.get(opaque(outcome as usize)) else {
@@ -67,22 +71,4 @@ fn write(outcome: u64, interface: u32, client: &Address) {
         (),
         "passed a query from {:i} on interface {}: {}", client, interface, reason
     );
-}
-
-/// A token bucket, kept as one time.
-#[inline(always)]
-fn take_allowance(outcome: u32) -> bool {
-    let Some(spent_until) = SPENT_UNTIL.get_ptr_mut(outcome) else {
-        return false;
-    };
-    // SAFETY: the helper has no preconditions, and the pointer is to an aligned word of the map.
-    unsafe {
-        let now = bpf_ktime_get_ns();
-        let next = spent_until.read_volatile().max(now) + SECOND / LINES_PER_SECOND;
-        let allowed = next <= now + SECOND;
-        if allowed {
-            spent_until.write_volatile(next);
-        }
-        allowed
-    }
 }

@@ -65,18 +65,17 @@ pub(super) fn admits_ipv4(
     })
 }
 
+/// The interface with this index, and its place in `Settings::interfaces`.
 #[inline(always)]
-pub(super) fn find_interface(settings: &Settings, index: u32) -> Interface {
+pub fn find_slot(settings: &Settings, index: u32) -> Option<(usize, Interface)> {
     for probe in 0..INTERFACE_PROBES {
-        // `opaque` stops LLVM from unrolling the loop.
-        let interface = Interface(read_once(
-            &settings.interfaces[Interface::slot(index, opaque(probe))],
-        ));
+        let slot = Interface::slot(index, opaque(probe));
+        let interface = Interface(read_once(&settings.interfaces[slot]));
         if interface.index() == index {
-            return interface;
+            return Some((slot, interface));
         }
     }
-    Interface::NONE
+    None
 }
 
 #[inline(always)]

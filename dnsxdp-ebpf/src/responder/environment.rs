@@ -2,7 +2,7 @@
 
 use super::locate::Transport;
 use crate::checksum::Sum;
-use crate::layout::{Address, Answer, Chunk, LargeRecord, Pointer, Record, Settings};
+use crate::layout::{Address, Answer, CacheBlock, Chunk, LargeRecord, Pointer, Record, Settings};
 use crate::raw::Frame;
 
 /// What differs between XDP and tc.
@@ -54,4 +54,7 @@ pub trait Maps {
     fn pointer(&self, key: &u64) -> Option<&Pointer>;
     fn answer(&self, key: &u64) -> Option<&Answer>;
     fn has_service(&self, key: &u64) -> bool;
+    fn cache_block(&self, key: &u64) -> Option<&CacheBlock>;
+    /// Sets [`CacheBlock::used`] to the present.
+    fn touch(&self, key: &u64);
 }

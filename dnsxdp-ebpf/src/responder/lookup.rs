@@ -1,23 +1,48 @@
-//! Finds the answer to a question.
+//! Finds the answer to a question among the zone's records.
 
 use bytemuck::Pod;
 
 use super::dns::{TYPE_A, TYPE_AAAA, TYPE_PTR};
 use super::environment::Maps;
-use super::scratch::{NAME_WORDS, Scratch};
-use super::sections::{self, NAME_ERROR, NO_ERROR};
+use super::scratch::Scratch;
+use super::sections::{self, NO_ERROR};
 use super::step::{Step, require};
-use super::{deny, stem};
+use super::{miss, stem};
 use crate::hash::Hasher;
-use crate::layout::Outcome::{NoRecord, TooLarge, Torn};
+use crate::layout::Outcome::{NoRecord, TooLarge, Torn, Type};
 use crate::layout::{
-    AddressShape, Addresses, Chunk, Extent, Prebuilt, PrebuiltShape, STEM_WORDS, Settings,
-    answer_key, chunk_of, find_in_chunk, flag,
+    AddressShape, Addresses, Chunk, Extent, Prebuilt, PrebuiltShape, Report, STEM_WORDS, Settings,
+    answer_key, chunk_of, find_in_chunk, flag, type_bit, wants_audit,
 };
 use crate::raw::{Frame, load, opaque, read_once, reload_barrier, store};
 
 #[inline(always)]
 pub(super) fn look_up(
+    frame: &mut Frame,
+    maps: &impl Maps,
+    settings: &Settings,
+    scratch: &mut Scratch,
+) -> Step {
+    scratch.has_record = 0;
+    if scratch.miss() == NoRecord {
+        match find_record(frame, maps, settings, scratch) {
+            Ok(()) => {
+                reload_barrier(scratch);
+                if wants_audit(settings, scratch.audit_key()) {
+                    scratch.report = Report::Answer as u64;
+                }
+                return require(!scratch.has(flag::paused(scratch.kind as u16)), Type);
+            }
+            Err(NoRecord) => {}
+            Err(outcome) => return Err(outcome),
+        }
+    }
+    reload_barrier(scratch);
+    miss::resolve(frame, maps, settings, scratch)
+}
+
+#[inline(always)]
+fn find_record(
     frame: &mut Frame,
     maps: &impl Maps,
     settings: &Settings,
@@ -42,23 +67,15 @@ pub(super) fn look_up(
             && let Some(pointer) = maps.pointer(&scratch.hash)
         {
             stem_to_text(frame, scratch)?;
-            return prebuilt(pointer, scratch);
+            return prebuilt(pointer, settings, scratch);
         }
         scratch.key = answer_key(scratch.hash, scratch.kind as u16);
         if let Some(answer) = maps.answer(&scratch.key) {
             stem_to_text(frame, scratch)?;
-            return prebuilt(answer, scratch);
+            return prebuilt(answer, settings, scratch);
         }
     }
-    reload_barrier(scratch);
-
-    let may_deny = read_once(&settings.flags) & flag::DENY != 0 && scratch.kind != TYPE_PTR.into();
-    require(
-        may_deny && cannot_exist(frame, maps, settings, scratch)?,
-        NoRecord,
-    )?;
-    sections::negative(NAME_ERROR, settings, scratch);
-    Ok(())
+    Err(NoRecord)
 }
 
 /// Answers an A or AAAA query if the fast table can, and returns whether it did.
@@ -78,24 +95,6 @@ fn answer_from_fast_table(maps: &impl Maps, settings: &Settings, scratch: &mut S
     true
 }
 
-#[inline(always)]
-fn cannot_exist(
-    frame: &mut Frame,
-    maps: &impl Maps,
-    settings: &Settings,
-    scratch: &mut Scratch,
-) -> Step<bool> {
-    stem::walk(scratch, |_, _| {})?;
-    reload_barrier(scratch);
-    let stem = stem::Stem {
-        start: scratch.name(),
-        len: scratch.stem_len,
-        label_starts: scratch.label_starts,
-    };
-    let has_suffixes = read_once(&settings.flags) & flag::SPARE_SUFFIXES != 0;
-    Ok(deny::cannot_exist::<NAME_WORDS>(frame, stem, has_suffixes, maps, settings) == Some(true))
-}
-
 /// The chunk of the fast table that would hold a name.
 #[inline(always)]
 pub(super) fn chunk<'a>(hash: u64, maps: &'a impl Maps, settings: &Settings) -> Option<&'a Chunk> {
@@ -109,6 +108,7 @@ pub(super) fn chunk<'a>(hash: u64, maps: &'a impl Maps, settings: &Settings) -> 
 /// Turns the folded stem into the text that records hold, from its second byte on.
 #[inline(always)]
 fn stem_to_text(frame: &mut Frame, scratch: &mut Scratch) -> Step {
+    scratch.has_record = 1;
     stem::walk(scratch, |scratch, at| {
         let mut label = frame.at(scratch.name() + at);
         // Folding has changed the underscores of `_port._protocol`.
@@ -159,6 +159,10 @@ fn addresses<const NAME: usize, const IPV4: usize, const IPV6: usize>(
     reload_barrier(scratch);
 
     let shape: AddressShape = bytemuck::must_cast(scratch.key);
+    require(
+        shape.set_aside & type_bit(scratch.kind as u16) == 0,
+        NoRecord,
+    )?;
     let expected = if scratch.kind == TYPE_A.into() {
         sections::ipv4(&record.ipv4, shape.ipv4_count, settings, scratch).ok_or(TooLarge)?;
         record.ipv4_seal
@@ -169,7 +173,7 @@ fn addresses<const NAME: usize, const IPV4: usize, const IPV6: usize>(
     reload_barrier(scratch);
     check_seal(scratch.seal.seal() == expected)?;
     if scratch.body_len == 0 {
-        require(read_once(&settings.flags) & flag::ALL_TYPES != 0, NoRecord)?;
+        require(scratch.has(flag::ALL_TYPES), NoRecord)?;
         sections::negative(NO_ERROR, settings, scratch);
     }
     Ok(())
@@ -178,13 +182,20 @@ fn addresses<const NAME: usize, const IPV4: usize, const IPV6: usize>(
 #[inline(always)]
 fn prebuilt<const NAME: usize, const BODY: usize>(
     record: &Prebuilt<NAME, BODY>,
+    settings: &Settings,
     scratch: &mut Scratch,
 ) -> Step {
     scratch.key = load(&record.shape, 0).ok_or(Torn)?;
     let shape: PrebuiltShape = bytemuck::must_cast(scratch.key);
     match_name(&record.name, shape.extent, scratch.key, scratch).ok_or(NoRecord)?;
     reload_barrier(scratch);
-    sections::prebuilt(&record.body, bytemuck::must_cast(scratch.key), scratch).ok_or(Torn)?;
+    sections::prebuilt(
+        &record.body,
+        bytemuck::must_cast(scratch.key),
+        settings,
+        scratch,
+    )
+    .ok_or(Torn)?;
     reload_barrier(scratch);
     check_seal(scratch.seal.finish() == record.seal)
 }

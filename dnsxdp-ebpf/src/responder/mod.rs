@@ -3,11 +3,13 @@
 //! Each step leaves what it found in a [`Scratch`], and fails with the reason to pass.
 
 mod admit;
+mod cache;
 mod deny;
 mod dns;
 mod environment;
 mod locate;
 mod lookup;
+mod miss;
 mod packet;
 mod question;
 mod reply;
@@ -17,13 +19,14 @@ mod shortcut;
 mod stem;
 mod step;
 
+pub use admit::find_slot;
 pub use dns::*;
 pub use environment::{Hook, Maps};
 pub use locate::{Transport, locate};
 pub use scratch::Scratch;
 pub use shortcut::{BARE_EDNS, NO_EDNS, Served, respond_quickly};
 
-use crate::layout::{Outcome, Settings, flag};
+use crate::layout::{Interface, Outcome, Settings, flag};
 use crate::raw::{read_once, reload_barrier};
 use step::{Step, require};
 
@@ -51,7 +54,7 @@ fn steps(
     scratch: &mut Scratch,
 ) -> Step<Outcome> {
     scratch.start(transport);
-    scratch.interface = admit::find_interface(settings, hook.interface());
+    scratch.interface = find_slot(settings, hook.interface()).map_or(Interface::NONE, |it| it.1);
     require(hook.gather(transport), Outcome::Unsupported)?;
     reload_barrier(scratch);
     packet::read(hook.frame(), scratch)?;
@@ -78,10 +81,12 @@ fn steps(
     reload_barrier(scratch);
 
     reply::check_size(scratch)?;
-    require(
-        read_once(&settings.flags) & flag::DRY_RUN == 0,
-        Outcome::DryRun,
-    )?;
+    if scratch.has(flag::DRY_RUN) {
+        return Err(match scratch.answer() {
+            Outcome::NxDomain => Outcome::DryRunDenial,
+            _ => Outcome::DryRun,
+        });
+    }
     reply::grow(hook, scratch)?;
     reply::write(hook, scratch).ok_or(Outcome::Fault)
 }

@@ -11,7 +11,6 @@ use super::locate::UDP;
 use super::packet::pseudo_header;
 use super::question::{COPIED_FLAGS, split_header, tail_bytes};
 use super::scratch::Scratch;
-use super::sections::NAME_ERROR;
 use super::step::{Step, require};
 use crate::checksum::Sum;
 use crate::layout::Outcome::{self, NoRoom, TooLarge};
@@ -78,12 +77,7 @@ pub(super) fn write<H: Hook>(hook: &mut H, scratch: &mut Scratch) -> Option<Outc
     hook.finish_checksum(offset, datagram, pseudo_header)
         .then_some(())?;
 
-    let [_, code, .., authority] = scratch.reply_header.to_le_bytes();
-    Some(match (authority, code) {
-        (0, _) => Outcome::Records,
-        (_, NAME_ERROR) => Outcome::NxDomain,
-        _ => Outcome::NoData,
-    })
+    Some(scratch.answer())
 }
 
 /// Copies at least eight bytes into the frame, and sums them.

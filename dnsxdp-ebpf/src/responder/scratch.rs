@@ -3,11 +3,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::dns::DNS_HEADER;
+use super::dns::{DNS_HEADER, TYPE_SRV};
 use super::locate::Transport;
 use crate::checksum::Sum;
 use crate::hash::Hasher;
-use crate::layout::{Address, Interface, MAX_REPLY, Outcome};
+use crate::layout::{Address, Interface, MAX_REPLY, Outcome, audit_key};
 
 /// The longest query that is answered.
 pub(super) const MAX_QUERY: usize = 512;
@@ -20,6 +20,10 @@ pub struct Scratch {
     /// Not zero while a program is using this memory.
     pub busy: u64,
     pub outcome: u64,
+    /// A [`Report`](crate::layout::Report), or zero if the agent needn't hear of the query.
+    pub report: u64,
+    /// `Settings::flags`, read once for each query.
+    pub(super) flags: u64,
 
     pub(super) ip: usize,
     pub(super) udp: usize,
@@ -49,10 +53,25 @@ pub struct Scratch {
     pub(super) hash: u64,
     pub(super) labels: usize,
     pub(super) label_starts: u64,
-    /// A key of `answers`, and after the lookup the shape of the record that was found.
+    /// A key of `answers` or `cache`, or after the lookup the shape of the record that was found.
     pub(super) key: u64,
     pub(super) seal: Hasher,
 
+    /// The number of the [`Outcome`] if the query passes for want of an answer.
+    pub(super) miss: u64,
+    /// Not zero if the name's hash is a record's. `stem` then holds text, and the name isn't denied.
+    pub(super) has_record: u64,
+    /// Not zero if no Service can own the name.
+    pub(super) deniable: u64,
+    /// The [`CacheShape`](crate::layout::CacheShape) of the question's entry, or zero.
+    pub(super) cached: u64,
+    pub(super) block_key: u64,
+    pub(super) expires: u64,
+    pub(super) addresses: u32,
+    pub(super) expected_seal: u32,
+
+    /// The number of the [`Outcome`] if the reply is sent.
+    pub(super) answer: u64,
     /// Bytes 2 to 9 of the reply's DNS header.
     pub(super) reply_header: u64,
     pub(super) additional: usize,
@@ -79,6 +98,43 @@ impl Scratch {
         self.ip = transport.ip;
         self.udp = transport.udp;
         self.source = [0; 2];
+        self.report = 0;
+    }
+
+    #[inline(always)]
+    pub(super) const fn has(&self, flag: u64) -> bool {
+        self.flags & flag != 0
+    }
+
+    #[inline(always)]
+    pub(super) const fn answer(&self) -> Outcome {
+        match self.answer {
+            answer if answer == Outcome::Records as u64 => Outcome::Records,
+            answer if answer == Outcome::NoData as u64 => Outcome::NoData,
+            answer if answer == Outcome::NxDomain as u64 => Outcome::NxDomain,
+            _ => Outcome::Cached,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) const fn miss(&self) -> Outcome {
+        match self.miss {
+            miss if miss == Outcome::NoRecord as u64 => Outcome::NoRecord,
+            miss if miss == Outcome::Type as u64 => Outcome::Type,
+            _ => Outcome::OtherZone,
+        }
+    }
+
+    /// Whether the name has neither the cluster's domain nor, for PTR, `arpa` at its end. The stem
+    /// is then the whole name.
+    #[inline(always)]
+    pub(super) const fn is_outside(&self) -> bool {
+        self.miss == Outcome::OtherZone as u64
+    }
+
+    #[inline(always)]
+    pub(super) const fn audit_key(&self) -> u64 {
+        audit_key(self.hash, self.kind == TYPE_SRV as u64)
     }
 
     #[inline(always)]

@@ -4,14 +4,13 @@
 use super::dns::{DNS_HEADER, TYPE_A, TYPE_AAAA, TYPE_SOA};
 use super::question::ONE_QUESTION;
 use super::scratch::Scratch;
-use crate::layout::{PrebuiltShape, Settings};
+use crate::layout::{Outcome, PrebuiltShape, Settings};
 use crate::raw::{load, opaque, read_once, store};
 
 pub(super) const NO_ERROR: u8 = 0;
 pub(super) const NAME_ERROR: u8 = 3;
 
-/// QR and AA.
-const AUTHORITATIVE_REPLY: u64 = 0x84;
+const QR: u64 = 0x80;
 /// A compression pointer to the question's name.
 const QUESTION: u16 = 0xc000 | DNS_HEADER as u16;
 
@@ -19,15 +18,16 @@ pub(super) const SOA_LEN: usize = 54;
 
 /// Bytes 2 to 9 of a reply's header, without the flags that are copied from the query.
 #[inline(always)]
-pub(super) fn reply_header(code: u8, answers: u8, authority: u8) -> u64 {
+pub(super) fn reply_header(code: u8, answers: u8, authority: u8, settings: &Settings) -> u64 {
     let counts = u64::from(answers) << 40 | u64::from(authority) << 56;
-    AUTHORITATIVE_REPLY | u64::from(code) << 8 | ONE_QUESTION | counts
+    QR | settings.reply_flags | u64::from(code) << 8 | ONE_QUESTION | counts
 }
 
 #[inline(always)]
-fn set_header(scratch: &mut Scratch, code: u8, answers: u8, authority: u8, additional: u8) {
-    scratch.reply_header = reply_header(code, answers, authority);
+fn set_header(answers: u8, additional: u8, settings: &Settings, scratch: &mut Scratch) {
+    scratch.reply_header = reply_header(NO_ERROR, answers, 0, settings);
     scratch.additional = additional.into();
+    scratch.answer = Outcome::Records as u64;
 }
 
 /// The twelve bytes of a record before its `len` bytes of data, as a word and a half.
@@ -60,7 +60,7 @@ pub(super) fn a_record(address: [u8; 4], settings: &Settings) -> [u64; 2] {
 pub(super) fn one_ipv4(address: [u8; 4], settings: &Settings, scratch: &mut Scratch) {
     put(scratch, a_record(address, settings));
     scratch.body_len = 16;
-    set_header(scratch, NO_ERROR, 1, 0, 0);
+    set_header(1, 0, settings, scratch);
 }
 
 /// NODATA or NXDOMAIN, with the domain's SOA record.
@@ -68,41 +68,51 @@ pub(super) fn one_ipv4(address: [u8; 4], settings: &Settings, scratch: &mut Scra
 pub(super) fn negative(code: u8, settings: &Settings, scratch: &mut Scratch) {
     put(scratch, soa_record(scratch.stem_len, settings));
     scratch.body_len = SOA_LEN;
-    set_header(scratch, code, 0, 1, 0);
+    scratch.reply_header = reply_header(code, 0, 1, settings);
+    scratch.additional = 0;
+    scratch.answer = match code {
+        NAME_ERROR => Outcome::NxDomain,
+        _ => Outcome::NoData,
+    } as u64;
 }
 
 /// The SOA record. Its names are compression pointers to the domain in the question, which follows
 /// the stem.
 #[inline(always)]
 pub(super) fn soa_record(stem_len: usize, settings: &Settings) -> [u64; 7] {
-    let ttl = ttl(settings);
+    let ttl = (read_once(&settings.negative_ttl) as u16).into();
     let domain = QUESTION + stem_len as u16;
-    let (first, second) = record_header(domain, TYPE_SOA, ttl.min(300), 42);
+    let (first, second) = record_header(domain, TYPE_SOA, ttl, 42);
     let domain = u64::from(domain.to_be());
-    let number = |number: u32| u64::from(number.to_be());
-    let serial = number(read_once(&settings.serial) as u32);
-    let [refresh, retry, expire, minimum] = [7200, 1800, 86400, ttl].map(number);
+    let serial = u64::from((read_once(&settings.serial) as u32).to_be());
+    let timers = &settings.soa_timers;
     let text = u64::from_le_bytes;
     [
         first,
         second | text(*b"\0\0\0\0\x02ns\x03"),
         text(*b"dns\0\0\x0aho") | domain << 24,
         text(*b"stmaster"),
-        domain | serial << 16 | refresh << 48,
-        refresh >> 16 | retry << 16 | expire << 48,
-        expire >> 16 | minimum << 16,
+        domain | serial << 16 | read_once(&timers[0]),
+        read_once(&timers[1]),
+        read_once(&timers[2]),
     ]
 }
 
 /// Starts a list of `count` records of `size` bytes. Returns the offset that the first address goes
 /// to, which moves on with each reply.
 #[inline(always)]
-fn start_list(count: u8, size: usize, scratch: &mut Scratch) -> usize {
-    set_header(scratch, NO_ERROR, count, 0, 0);
+fn start_list(count: u8, size: usize, settings: &Settings, scratch: &mut Scratch) -> usize {
+    set_header(count, 0, settings, scratch);
     scratch.body_len = usize::from(count) * size;
+    next_turn(count.into(), scratch) * size
+}
+
+/// A number below `count`, which moves on with each reply for the name.
+#[inline(always)]
+pub(super) fn next_turn(count: u32, scratch: &mut Scratch) -> usize {
     let rotation = &mut scratch.rotations[(scratch.hash >> 56) as usize];
     *rotation = rotation.wrapping_add(1);
-    rotation.checked_rem(count.into()).unwrap_or(0) as usize * size
+    rotation.checked_rem(count).unwrap_or(0) as usize
 }
 
 /// The offset after `at` in a list of `len` bytes, wrapping at its end.
@@ -121,7 +131,7 @@ pub(super) fn ipv4<const N: usize>(
     settings: &Settings,
     scratch: &mut Scratch,
 ) -> Option<()> {
-    let mut at = start_list(count, 16, scratch);
+    let mut at = start_list(count, 16, settings, scratch);
     let (first, second) = record_header(QUESTION, TYPE_A, ttl(settings), 4);
     for index in 0..=N {
         if opaque(index * 16) >= scratch.body_len {
@@ -143,7 +153,7 @@ pub(super) fn ipv6<const N: usize>(
     settings: &Settings,
     scratch: &mut Scratch,
 ) -> Option<()> {
-    let mut at = start_list(count, 28, scratch);
+    let mut at = start_list(count, 28, settings, scratch);
     let (first, second) = record_header(QUESTION, TYPE_AAAA, ttl(settings), 16);
     for index in 0..=N {
         if opaque(index * 28) >= scratch.body_len {
@@ -165,9 +175,10 @@ pub(super) fn ipv6<const N: usize>(
 pub(super) fn prebuilt<const N: usize>(
     body: &[u8; N],
     shape: PrebuiltShape,
+    settings: &Settings,
     scratch: &mut Scratch,
 ) -> Option<()> {
-    set_header(scratch, NO_ERROR, shape.answers, 0, shape.additional);
+    set_header(shape.answers, shape.additional, settings, scratch);
     scratch.body_len = shape.body_len as usize;
     let mut seal = scratch.seal;
     for at in (0..=N).step_by(8) {

@@ -33,16 +33,32 @@ impl Stem {
 /// Checks the type and the domain, and leaves the stem's folded words and hash in `scratch`.
 #[inline(always)]
 pub(super) fn read(frame: &mut Frame, settings: &Settings, scratch: &mut Scratch) -> Step {
-    let mut suffix = &settings.domain;
-    if scratch.kind != TYPE_A.into() {
-        require(read_once(&settings.flags) & flag::ALL_TYPES != 0, Type)?;
-        match scratch.kind as u16 {
-            TYPE_AAAA | TYPE_SRV => {}
-            TYPE_PTR => suffix = &settings.arpa,
-            _ => return Err(Type),
-        }
+    scratch.flags = read_once(&settings.flags);
+    scratch.miss = NoRecord as u64;
+    let kind = scratch.kind as u16;
+    let has_records =
+        matches!(kind, TYPE_AAAA | TYPE_SRV | TYPE_PTR) && scratch.has(flag::ALL_TYPES);
+    if kind != TYPE_A && !has_records {
+        let may_be_cached = flag::CONFIRM | flag::CACHE_IN_USE | flag::OTHER_NAMES;
+        require(scratch.has(may_be_cached), Type)?;
+        scratch.miss = Type as u64;
     }
-    strip(frame, suffix, scratch)?;
+    reload_barrier(scratch);
+    let is_ptr = scratch.kind == TYPE_PTR.into();
+    let suffix = if is_ptr {
+        &settings.arpa
+    } else {
+        &settings.domain
+    };
+    match strip(frame, suffix, scratch) {
+        Ok(()) => require(scratch.stem_len != 0, scratch.miss())?,
+        Err(OtherZone) if scratch.has(flag::OTHER_NAMES) && scratch.name_len > 1 => {
+            scratch.stem_len = scratch.name_len - 1;
+            scratch.miss = OtherZone as u64;
+        }
+        Err(OtherZone) if scratch.miss() == Type => return Err(Type),
+        Err(outcome) => return Err(outcome),
+    }
     reload_barrier(scratch);
 
     scratch.stem[..STEM_WORDS].fill(0);
@@ -76,7 +92,7 @@ fn strip(frame: &mut Frame, suffix: &Suffix, scratch: &mut Scratch) -> Step {
         sum += Sum::of(word);
     }
     scratch.question_sum = sum;
-    require(scratch.stem_len != 0, NoRecord)
+    Ok(())
 }
 
 /// Hashes `len` bytes, fewer than `WORDS` words, as a stem. `visit` is shown each word's index and

@@ -1,7 +1,6 @@
 //! The agent's loop: applies the source's events to the kernel, and extends the lease behind them.
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::future::pending;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -18,14 +17,18 @@ use crate::hooks::{self, Hooks, Input};
 use crate::k8s::Event;
 use crate::k8s::objects::{Change, ClusterDns};
 use crate::kernel::{Control, QueryCounters, Records, StatusMap, Usage};
-use crate::upstream::{self, AuditState, Findings};
-use crate::zone::{Level, RecordKey, Rules, Zone};
+use crate::upstream::{self, Deny, Findings, Upstream};
+use crate::zone::{Level, RecordKey, ReplyStyle, Rules, Zone};
+
+/// The whole report lists every interface, which is too much work for each event.
+const REPORT_DELAY: Duration = Duration::from_millis(100);
 
 pub struct Maps {
     pub control: Control,
     pub records: Records,
     pub counters: QueryCounters,
     pub status: StatusMap,
+    pub upstream: upstream::KernelMaps,
 }
 
 pub struct Agent {
@@ -37,36 +40,29 @@ pub struct Agent {
     config: Config,
     metrics: Metrics,
     lease: Lease,
-    zone: Rc<RefCell<Zone>>,
-    dns: watch::Sender<ClusterDns>,
-    findings: watch::Receiver<Findings>,
+    zone: Zone,
+    /// `None` with `--manifests`, where there is no cluster's DNS to ask.
+    upstream: Option<Upstream>,
     hooked: watch::Receiver<hooks::HookStatus>,
     readiness: watch::Sender<Readiness>,
-    /// False with `--manifests`, where there is no cluster's DNS to ask.
-    audited: bool,
     /// The source has sent its first complete list.
     listed: bool,
-    /// The TTL that the maps were last filled with. They are empty until there is one.
-    synced_ttl: Option<u32>,
-    /// `usage` and `denies` are as last reported.
+    /// The style that the maps were last filled with. They are empty until there is one.
+    synced: Option<ReplyStyle>,
+    /// As last reported.
     usage: Usage,
-    denies: bool,
+    report_due: Option<Instant>,
     next_healing: Instant,
 }
 
 impl Agent {
-    pub fn new(config: Config, maps: Maps, hooks: Hooks, registry: &mut Registry) -> Self {
-        let zone = Rc::<RefCell<Zone>>::default();
-        let dns = watch::Sender::new(ClusterDns::default());
-        let options = &config.answers.upstream;
-        let audited = config.answers.source.manifests.is_none();
-        let findings = if audited {
-            let given = config.answers.dns_addresses.clone();
-            upstream::start(options, dns.subscribe(), given, zone.clone(), registry)
-        } else {
-            watch::Sender::new(upstream::fixed(options)).subscribe()
-        };
-        Self {
+    pub fn new(config: Config, maps: Maps, hooks: Hooks, registry: &mut Registry) -> Result<Self> {
+        let answers = &config.answers;
+        let upstream = answers.source.manifests.is_none().then(|| {
+            let (given, max_stale) = (answers.dns_addresses.clone(), answers.source.max_stale);
+            Upstream::start(&answers.upstream, max_stale, given, maps.upstream, registry)
+        });
+        Ok(Self {
             control: maps.control,
             hooked: hooks.status(),
             hooks,
@@ -75,17 +71,15 @@ impl Agent {
             metrics: Metrics::register(registry, maps.counters),
             lease: Lease::new(config.answers.source.max_stale),
             config,
-            audited,
-            zone,
-            dns,
-            findings,
+            zone: Zone::default(),
+            upstream: upstream.transpose()?,
             readiness: watch::Sender::new(Readiness::Listing),
             listed: false,
-            synced_ttl: None,
+            synced: None,
             usage: Usage::default(),
-            denies: false,
+            report_due: None,
             next_healing: Instant::now(),
-        }
+        })
     }
 
     pub fn readiness(&self) -> watch::Receiver<Readiness> {
@@ -96,26 +90,34 @@ impl Agent {
     pub async fn run(mut self, mut events: mpsc::Receiver<Event>) -> Result<()> {
         self.report();
         loop {
-            let expiry = self.lease.deadline();
+            let healing = self.records.can_heal().then_some(self.next_healing);
+            let upstream = async {
+                match &mut self.upstream {
+                    Some(upstream) => upstream.wait().await,
+                    None => pending().await,
+                }
+            };
             tokio::select! {
                 event = events.recv() => self.apply(event.context("the source has ended")?)?,
-                changed = self.findings.changed(), if self.audited => {
-                    changed.context("the audit has ended")?;
-                    self.reconcile()?;
+                wake = upstream => {
+                    let stepped = self.upstream.as_mut().map(|it| it.step(wake?, &self.zone));
+                    if stepped.transpose()? == Some(true) {
+                        self.reconcile()?;
+                    }
                 }
                 changed = self.hooked.changed() => {
                     changed.context("the hooks' thread has ended")?;
                     self.reconcile()?;
                 }
-                () = sleep_until(self.next_healing.into()), if self.records.can_heal() => self.heal()?,
-                () = sleep_until(expiry.unwrap_or_else(Instant::now).into()), if expiry.is_some() => self.step_lease(),
+                () = until(healing) => self.heal()?,
+                () = until(self.lease.deadline()) => self.step_lease(),
+                () = until(self.report_due) => {
+                    self.report();
+                    continue;
+                }
             }
-            // The whole report lists every interface, which is too much work for each event.
-            if self.records.denies() == self.denies {
-                self.report_usage();
-            } else {
-                self.report();
-            }
+            self.report_usage();
+            (self.report_due).get_or_insert_with(|| Instant::now() + REPORT_DELAY);
         }
     }
 
@@ -123,12 +125,12 @@ impl Agent {
         let mut touched = Vec::new();
         let mut changed_at = None;
         match event {
-            Event::Services(change) => self.zone.borrow_mut().apply_services(change, &mut touched),
+            Event::Services(change) => self.zone.apply_services(change, &mut touched),
             Event::Slices(change) => {
                 if let Change::Apply(slice) = &change {
                     changed_at = slice.changed_at;
                 }
-                self.zone.borrow_mut().apply_slices(change, &mut touched);
+                self.zone.apply_slices(change, &mut touched);
             }
             Event::Dns(dns) => self.set_dns(dns)?,
             Event::Policy(change) => self.hooks.send(Input::Policy(change)),
@@ -148,9 +150,10 @@ impl Agent {
     }
 
     fn write(&mut self, touched: &[RecordKey]) -> Result<()> {
-        let zone = self.zone.borrow();
-        let mut keys = touched.iter();
-        keys.try_for_each(|key| self.records.set(key, zone.lookup(key).as_ref()))
+        for key in touched {
+            self.records.set(key, self.zone.lookup(key).as_ref())?;
+        }
+        (self.upstream.as_mut()).map_or(Ok(()), |upstream| upstream.follow(touched, &self.zone))
     }
 
     fn set_dns(&mut self, dns: ClusterDns) -> Result<()> {
@@ -163,31 +166,47 @@ impl Agent {
         }
         self.control.set_dns_addresses(&addresses)?;
         self.hooks.send(Input::Dns(dns.clone()));
-        self.dns.send_replace(dns);
+        if let Some(upstream) = &self.upstream {
+            upstream.set_dns(dns);
+        }
         self.report();
         Ok(())
     }
 
-    /// Brings the kernel in line with the latest findings and the latest proof of life.
+    fn findings(&self) -> Findings {
+        let assumed = || Findings::assumed(&self.config.answers.upstream);
+        (self.upstream.as_ref()).map_or_else(assumed, |upstream| upstream.findings().clone())
+    }
+
+    /// The grounds on which the kernel may deny names, if it has all Services.
+    fn denials(&self) -> Option<Deny> {
+        let deny = (self.upstream.as_ref()).map_or(Some(Deny::Deduced), Upstream::denials);
+        deny.filter(|_| self.zone.rules().is_some_and(Rules::allow_denials))
+    }
+
+    /// Brings the kernel in line with the latest findings and the latest proof of freshness.
     fn reconcile(&mut self) -> Result<()> {
-        let findings = self.findings.borrow().clone();
-        let stood_down = matches!(findings.answers, AuditState::StoodDown(_));
-        if stood_down {
-            self.serve(false)?;
+        // What narrows the answers comes before `sync`, which may take seconds.
+        if self.denials() != Some(Deny::Deduced) {
+            self.records
+                .confirm_denials(self.config.answers.zone.answer >= Level::Cluster);
         }
-        if findings.denials != AuditState::Agreed {
+        if self.denials().is_none() {
             self.records.allow_denials(false);
         }
-        self.sync(&findings)?;
-        let may_deny = self.zone.borrow().rules().is_some_and(Rules::allow_denials);
+        if let Some(upstream) = &self.upstream {
+            self.records.restrict(upstream.restrictions(), &self.zone)?;
+        }
+        let filled = self.sync()?;
         self.records
-            .allow_denials(may_deny && findings.denials == AuditState::Agreed);
+            .confirm_denials(self.denials() == Some(Deny::Confirmed));
+        self.records.allow_denials(self.denials().is_some());
 
         let proof = self.hooked.borrow().applied;
         self.lease.set_proof(proof);
-        self.serve(self.synced_ttl.is_some() && !stood_down)?;
+        self.serve(filled)?;
 
-        let readiness = match (self.listed, self.synced_ttl, proof) {
+        let readiness = match (self.listed, self.synced, proof) {
             (false, ..) => Readiness::Listing,
             (_, None, _) => Readiness::Learning,
             (.., None) => Readiness::Attaching,
@@ -232,10 +251,13 @@ impl Agent {
         }
     }
 
-    /// Fills the maps once everything is known, and again when what they depend on changes.
-    fn sync(&mut self, findings: &Findings) -> Result<()> {
-        let (true, Some(domain), Some(ttl)) = (self.listed, &findings.domain, findings.ttl) else {
-            return Ok(());
+    /// Fills the maps once everything is known, and again when what they depend on changes. Returns
+    /// whether they may be served.
+    fn sync(&mut self) -> Result<bool> {
+        let findings = self.findings();
+        let (true, Some(domain), Some(style)) = (self.listed, &findings.domain, findings.style)
+        else {
+            return Ok(false);
         };
         let rules = Rules {
             level: self.config.answers.zone.answer,
@@ -244,29 +266,33 @@ impl Agent {
             partial: self.config.answers.source.is_partial(),
             always_pass: self.config.answers.zone.always_pass.clone(),
         };
-        let old = self.zone.borrow().rules().cloned();
+        let old = self.zone.rules().cloned();
         let same_rules = old.as_ref() == Some(&rules);
-        if same_rules && self.synced_ttl == Some(ttl) {
-            return Ok(());
+        if same_rules && self.synced == Some(style) {
+            return Ok(true);
         }
-        if old.is_some_and(|old| old.domain != *domain) {
+        if old.as_ref().is_some_and(|old| old.domain != *domain) {
             self.serve(false)?;
         }
-        self.records.configure(domain, ttl)?;
+        self.records.configure(domain, &style)?;
         // Only SRV and PTR answers hold their TTL themselves.
-        if !same_rules || rules.level > Level::PodA {
-            self.zone.borrow_mut().set_rules(rules);
-            self.records.resync(&self.zone.borrow())?;
+        let same_ttl = self.synced.is_some_and(|old| old.ttl == style.ttl);
+        if !same_rules || (rules.level > Level::PodA && !same_ttl) {
+            self.zone.set_rules(rules);
+            self.records.resync(&self.zone)?;
         }
-        self.synced_ttl = Some(ttl);
-        Ok(())
+        if let (Some(upstream), Some(old)) = (&mut self.upstream, old) {
+            upstream.restart(&old.domain)?;
+        }
+        self.synced = Some(style);
+        Ok(true)
     }
 
     /// Retries the records that found no room. That walks the whole zone, so it is paced to take a
     /// tenth of the agent's time at most.
     fn heal(&mut self) -> Result<()> {
         let start = Instant::now();
-        self.records.heal(&self.zone.borrow())?;
+        self.records.heal(&self.zone)?;
         self.next_healing = start + (start.elapsed() * 10).max(Duration::from_secs(1));
         Ok(())
     }
@@ -291,26 +317,35 @@ impl Agent {
 
     fn report(&mut self) {
         self.report_usage();
-        self.denies = self.records.denies();
-        let findings = self.findings.borrow().clone();
+        self.report_due = None;
+        let (findings, level) = (self.findings(), self.config.answers.zone.answer);
         let report = AgentState {
             readiness: *self.readiness.borrow(),
-            level: self.config.answers.zone.answer,
+            level,
             domain: findings.domain.map(|domain| domain.to_string()),
-            ttl: findings.ttl,
+            ttl: findings.style.map(|style| style.ttl),
             pod_names: findings.pod_names,
             dns_addresses: self.control.dns_addresses().collect(),
             dry_run: self.config.dry_run,
             usage: self.usage,
-            audited: self.audited,
-            answers: findings.answers,
-            denials: findings.denials,
-            denies: self.denies,
+            upstream: self
+                .upstream
+                .as_ref()
+                .map(|upstream| upstream.report(level)),
+            denies: self.denials().filter(|_| self.records.denies()),
             interfaces: self.hooked.borrow().interfaces.clone(),
         };
         let json = serde_json::to_vec(&report).map_err(Into::into);
         if let Err(error) = json.and_then(|json| self.status_map.post(&json)) {
             tracing::debug!("`dnsxdp status` will be out of date: {error:#}");
         }
+    }
+}
+
+/// Sleeps until `deadline`, or for ever without one.
+async fn until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline.into()).await,
+        None => pending().await,
     }
 }

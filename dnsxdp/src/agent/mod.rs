@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::kernel::{self, Loader, PinDir};
 use crate::policy::{Clients, Policy};
 use crate::zone::Level;
-use crate::{hooks, k8s, logging};
+use crate::{hooks, k8s, logging, upstream};
 use event_loop::{Agent, Maps};
 pub use report::{AgentState, Readiness};
 
@@ -32,6 +32,7 @@ pub async fn run(config: Config) -> Result<()> {
     let load = kernel::Config {
         level: answers.zone.answer,
         max_records: config.max_records,
+        cache_size: answers.upstream.cache_size,
         allow_from: config.allow_from.clone(),
         dry_run: config.dry_run,
         xdp: config.hooks.uses_xdp(),
@@ -45,6 +46,11 @@ pub async fn run(config: Config) -> Result<()> {
         control: kernel.control,
         records: kernel.records,
         counters: kernel.counters,
+        upstream: upstream::KernelMaps {
+            cache: kernel.cache,
+            reports: kernel.reports,
+            filter: kernel.audit_filter,
+        },
     };
     let policy = answers.source.manifests.is_none();
     let hooks = hooks::start(
@@ -56,7 +62,7 @@ pub async fn run(config: Config) -> Result<()> {
         &mut registry,
     )?;
 
-    let agent = Agent::new(config, maps, hooks, &mut registry);
+    let agent = Agent::new(config, maps, hooks, &mut registry)?;
     logging::relay(kernel.log)?;
     if let Some(listener) = listener {
         tokio::task::spawn_local(http::serve(listener, registry, agent.readiness()));
@@ -69,8 +75,14 @@ fn check(config: &Config) -> Result<()> {
     let answers = &config.answers;
     ensure!(
         answers.zone.answer < Level::Cluster || !answers.source.is_partial(),
-        "--answer cluster must see every Service to know which names can't exist: drop --namespace \
-         and --selector, or use --answer headless"
+        "--answer {} must see every Service to know which names can't exist: drop --namespace \
+         and --selector, or use --answer headless",
+        answers.zone.answer
+    );
+    ensure!(
+        answers.source.manifests.is_none() || answers.zone.answer < Level::All,
+        "--answer all keeps the replies of a cluster's DNS, which --manifests doesn't ask: use \
+         --answer cluster"
     );
     ensure!(
         answers.source.manifests.is_none() || answers.clients == Clients::All,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::hooks::InterfaceStatus;
 use crate::kernel::Usage;
-use crate::upstream::AuditState;
+use crate::upstream::{Deny, UpstreamState};
 use crate::zone::Level;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,11 +43,9 @@ pub struct AgentState {
     /// Changes with every record, so the status map holds it outside the JSON.
     #[serde(skip)]
     pub usage: Usage,
-    /// There is no audit with `--manifests`.
-    pub audited: bool,
-    pub answers: AuditState,
-    pub denials: AuditState,
-    /// Whether the kernel answers NXDOMAIN now.
-    pub denies: bool,
+    /// `None` with `--manifests`, where there is no cluster's DNS to ask.
+    pub upstream: Option<UpstreamState>,
+    /// The grounds on which the kernel answers NXDOMAIN now, if it does.
+    pub denies: Option<Deny>,
     pub interfaces: Vec<InterfaceStatus>,
 }

@@ -16,7 +16,7 @@ use super::pinned;
 use crate::config::DnsAddressFlag;
 use crate::k8s::objects::ClusterDns;
 use crate::kernel::{Contents, Inspector, RecordSet};
-use crate::upstream::{self, Check, Client, Expected, Verdict};
+use crate::upstream::{self, Check, Client, Deny, Expected, Verdict};
 use crate::zone::{Domain, Level, Reply};
 
 /// After this many queries in a row without a reply, the rest would fare no better.
@@ -84,7 +84,7 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
         .into_iter()
         .filter_map(|set| check_of(set, level, &domain))
         .collect();
-    if report.denies {
+    if report.denies == Some(Deny::Deduced) {
         let probes = upstream::denial_probes("default", &mut fastrand::Rng::new());
         checks.extend(
             probes

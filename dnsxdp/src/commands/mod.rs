@@ -50,7 +50,7 @@ enum Command {
 impl Command {
     async fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Run(args) => run::run(*args).await?,
+            Self::Run(args) => Box::pin(run::run(*args)).await?,
             Self::Explain(args) => return Ok(conclude(explain::run(*args).await)),
             Self::Status(args) => return Ok(conclude(status::run(&args))),
             Self::Dump(args) => return Ok(conclude(dump::run(&args))),

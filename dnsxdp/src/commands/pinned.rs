@@ -37,7 +37,8 @@ pub fn meaning(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Records => "with records",
         Outcome::NoData => "the name has no record of that type",
-        Outcome::NxDomain => "the name can't exist",
+        Outcome::NxDomain => "the name doesn't exist",
+        Outcome::Cached => "with a reply that the cluster's DNS gave earlier",
         Outcome::Fault => "the reply could not be written",
         Outcome::OtherAddress => "sent to an address that is no --dns-address",
         Outcome::Interface => "policy or a label keeps this client from answers",
@@ -45,12 +46,13 @@ pub fn meaning(outcome: Outcome) -> &'static str {
         Outcome::Lease => "the lease had run out, or not begun",
         Outcome::Malformed => "not a valid query",
         Outcome::Unsupported => "not a plain query",
-        Outcome::Type => "a type that this --answer level leaves alone",
-        Outcome::OtherZone => "a name outside the cluster's domain",
+        Outcome::Type => "a type that this --answer level or the audit leaves alone",
+        Outcome::OtherZone => "a name outside the cluster's domain, not in the cache",
         Outcome::NoRecord => "a name that the kernel doesn't hold",
         Outcome::TooLarge => "the reply would be too large",
         Outcome::Torn => "the record changed while it was read",
         Outcome::NoRoom => "no room for the reply in the packet's buffer",
         Outcome::DryRun => "would be answered without --dry-run",
+        Outcome::DryRunDenial => "would get NXDOMAIN without --dry-run",
     }
 }

@@ -15,6 +15,8 @@ pub struct Queries {
     pub answered: u64,
     /// The queries that only `--dry-run` kept from being answered.
     pub would_answer: u64,
+    /// Those of them that would have got NXDOMAIN.
+    pub would_deny: u64,
     /// The outcomes that occurred, the most frequent first.
     outcomes: Vec<Row>,
 }
@@ -54,7 +56,8 @@ impl Queries {
         Self {
             total: sum(|_| true),
             answered: sum(Outcome::is_answer),
-            would_answer: sum(|outcome| outcome == Outcome::DryRun),
+            would_answer: sum(|outcome| matches!(outcome, Outcome::DryRun | Outcome::DryRunDenial)),
+            would_deny: sum(|outcome| outcome == Outcome::DryRunDenial),
             outcomes,
         }
     }
@@ -70,7 +73,9 @@ impl Queries {
 
     pub fn headline(&self) -> String {
         if self.would_answer > 0 {
-            format!("{} would be answered", share(self.would_answer, self.total))
+            let answered = share(self.would_answer - self.would_deny, self.total);
+            let denied = share(self.would_deny, self.total);
+            format!("{answered} would be answered, and {denied} denied")
         } else {
             format!("{} answered", share(self.answered, self.total))
         }

@@ -14,7 +14,7 @@ use super::queries::Queries;
 use crate::agent::{AgentState, Readiness};
 use crate::hooks::{HookKind, InterfaceRole, InterfaceStatus};
 use crate::kernel::Inspector;
-use crate::upstream::AuditState;
+use crate::upstream::{AuditState, CacheState, Deny, SetAside, UpstreamState};
 use crate::zone::Level;
 
 /// Show whether the kernel answers on this node, on which interfaces, and how much
@@ -42,6 +42,8 @@ struct Details {
     level: Level,
     dry_run: bool,
     denying: bool,
+    /// The grounds of those denials.
+    deny: Option<Deny>,
     domain: Option<String>,
     ttl: Option<u32>,
     dns_addresses: Vec<IpAddr>,
@@ -51,6 +53,8 @@ struct Details {
     lease_seconds: f64,
     /// `None` with `--manifests`.
     audit: Option<Audit>,
+    /// `None` with `--manifests`, and below `--answer cluster`.
+    cache: Option<CacheState>,
     interfaces: Vec<InterfaceStatus>,
     queries: Queries,
 }
@@ -59,6 +63,11 @@ struct Details {
 struct Audit {
     answers: Finding,
     denials: Finding,
+    set_aside: Vec<SetAside>,
+    /// The types that aren't answered until one of their records has agreed.
+    unproven: Vec<String>,
+    /// The queries that the agent itself has sent to the cluster's DNS.
+    agent_queries: u64,
 }
 
 #[derive(Serialize)]
@@ -68,13 +77,27 @@ struct Finding {
 }
 
 impl From<AuditState> for Finding {
-    fn from(standing: AuditState) -> Self {
-        let (state, why) = match standing {
+    fn from(audit: AuditState) -> Self {
+        let (state, why) = match audit {
             AuditState::Unaudited => ("unaudited", None),
             AuditState::Agreed => ("agreed", None),
             AuditState::StoodDown(why) => ("stood-down", Some(why)),
+            AuditState::Differs(why) => ("differs", Some(why)),
+            AuditState::Unreachable(why) => ("unreachable", Some(why)),
         };
         Self { state, why }
+    }
+}
+
+impl From<UpstreamState> for Audit {
+    fn from(state: UpstreamState) -> Self {
+        Self {
+            answers: state.answers.into(),
+            denials: state.denials.into(),
+            set_aside: state.set_aside,
+            unproven: state.unproven,
+            agent_queries: state.queries,
+        }
     }
 }
 
@@ -101,7 +124,8 @@ fn read(args: &pinned::Args) -> Result<Status> {
     let details = Details {
         level: report.level,
         dry_run: report.dry_run,
-        denying: report.denies,
+        denying: report.denies.is_some(),
+        deny: report.denies,
         domain: report.domain,
         ttl: report.ttl,
         dns_addresses: report.dns_addresses,
@@ -109,10 +133,9 @@ fn read(args: &pinned::Args) -> Result<Status> {
         capacity: report.usage.capacity,
         left_out: report.usage.left_out,
         lease_seconds: lease.as_secs_f64(),
-        audit: report.audited.then(|| Audit {
-            answers: report.answers.into(),
-            denials: report.denials.into(),
-        }),
+        cache: (report.upstream.as_ref().map(|it| it.cache))
+            .filter(|_| report.level >= Level::Cluster),
+        audit: report.upstream.map(Audit::from),
         interfaces: report.interfaces,
         queries: Queries::new(&inspector.counters()?.read()?),
     };
@@ -132,10 +155,8 @@ fn obstacle(report: &AgentState, agent_runs: bool, lease: Duration) -> Option<St
             "the agent is {}; its log may say why",
             report.readiness.as_str()
         ));
-    } else if let AuditState::StoodDown(why) = &report.answers {
-        return Some(format!(
-            "it stood down, as the cluster's DNS gives other answers: {why}"
-        ));
+    } else if (report.upstream.iter()).any(|it| it.stood_down.iter().any(|kind| kind == "A")) {
+        "it stood down, as the cluster's DNS gives other addresses for many Services; see below"
     } else if lease.is_zero() {
         "the lease has run out: the agent hangs, or has not heard from the API server within --max-stale"
     } else if report.dns_addresses.is_empty() {
@@ -163,9 +184,11 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     writeln!(out)?;
     let mut row =
         |label: &str, value: String| writeln!(out, "{BOLD}{label:<14}{BOLD:#}{}", Escaped(value));
-    let nxdomain = match (agent.level, agent.denying) {
-        (Level::Cluster, false) => ", but no NXDOMAIN for now",
-        _ => "",
+    let nxdomain = match (agent.level >= Level::Cluster, agent.deny) {
+        (false, _) => "",
+        (true, None) => ", but no NXDOMAIN for now",
+        (true, Some(Deny::Confirmed)) => ", with NXDOMAIN where the cluster's DNS has confirmed it",
+        (true, Some(Deny::Deduced)) => ", with NXDOMAIN by deduction",
     };
     row("Level", format!("{}{nxdomain}", agent.level))?;
     row(
@@ -192,21 +215,29 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         },
     )?;
     row("Lease", format!("{:.0} s left", agent.lease_seconds))?;
-    match &agent.audit {
-        None => row("Audit", "none, with --manifests".to_owned())?,
-        Some(Audit { answers, denials }) => {
-            let text = |finding: &Finding| {
-                [Some(finding.state), finding.why.as_deref()]
-                    .into_iter()
-                    .flatten()
-                    .collect::<Vec<_>>()
-                    .join(": ")
-            };
-            row("Audit", format!("answers {}", text(answers)))?;
-            if agent.level >= Level::Cluster {
-                row("", format!("denials {}", text(denials)))?;
-            }
-        }
+    let audit = agent.audit.as_ref().map(|audit| audit.rows(agent.level));
+    let none = || vec!["none, with --manifests".to_owned()];
+    for (index, text) in audit.unwrap_or_else(none).into_iter().enumerate() {
+        row(if index == 0 { "Audit" } else { "" }, text)?;
+    }
+    for SetAside {
+        service,
+        r#type,
+        why,
+    } in agent.audit.iter().flat_map(|it| &it.set_aside)
+    {
+        row("Set aside", format!("{type} of {service}, since {why}"))?;
+    }
+    if let Some(CacheState {
+        entries,
+        capacity,
+        evictions,
+    }) = agent.cache
+    {
+        row(
+            "Cache",
+            format!("{entries} of {capacity} entries, {evictions} evicted"),
+        )?;
     }
     row(
         "Queries",
@@ -214,6 +245,35 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     )?;
     agent.queries.write_table(out)?;
     write_interfaces(out, &agent.interfaces)
+}
+
+impl Audit {
+    fn rows(&self, level: Level) -> Vec<String> {
+        let text = |finding: &Finding| match (finding.state, &finding.why) {
+            ("unaudited", _) => "not compared lately, as none is in use".to_owned(),
+            ("unreachable", Some(why)) => {
+                format!("not compared, as the cluster's DNS is unreachable: {why}")
+            }
+            ("differs", Some(why)) => format!("differ: {why}"),
+            (state, Some(why)) => format!("{state}: {why}"),
+            (state, None) => state.to_owned(),
+        };
+        let mut rows = vec![format!("answers {}", text(&self.answers))];
+        if level >= Level::Cluster {
+            rows.push(format!("denials {}", text(&self.denials)));
+        }
+        if !self.unproven.is_empty() {
+            let types = self.unproven.join(" and ");
+            rows.push(format!(
+                "{types} will be answered once such a query has come, and agreed"
+            ));
+        }
+        rows.push(format!(
+            "{} queries sent to the cluster's DNS",
+            self.agent_queries
+        ));
+        rows
+    }
 }
 
 fn write_interfaces(out: &mut dyn Write, interfaces: &[InterfaceStatus]) -> io::Result<()> {

@@ -12,6 +12,7 @@ use super::{AnswerConfig, Config, values};
 use crate::hooks::PodHook;
 use crate::k8s::{Selector, objects::Key};
 use crate::policy::Clients;
+use crate::upstream::Deny;
 use crate::zone::{Domain, Level};
 use crate::{hooks, k8s, logging, upstream, zone};
 
@@ -144,7 +145,17 @@ pub struct AgentFlags {
     #[arg(value_parser = value_parser!(u32).range(..=3600))]
     ttl: Option<u32>,
 
-    /// How often to compare a few answers with those of the cluster's DNS, from 100ms to 1h
+    /// Which names get NXDOMAIN from --answer cluster on. With --manifests, denials are always deduced
+    #[arg(long, env = "DNSXDP_DENY", value_name = "WHICH", help_heading = ANSWERS)]
+    #[arg(default_value = "confirmed", value_parser = values::one_of(values::DENIALS))]
+    deny: Deny,
+
+    /// The most names to keep from the cluster's DNS, each type counted, confirmed denials included
+    #[arg(long, env = "DNSXDP_CACHE_SIZE", value_name = "N", help_heading = ANSWERS)]
+    #[arg(default_value_t = 20_000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    cache_size: u32,
+
+    /// How often a sixth of the names in use is compared again with the cluster's DNS, from 100ms to 1h
     #[arg(long, env = "DNSXDP_AUDIT_INTERVAL", value_name = "DURATION", help_heading = ANSWERS)]
     #[arg(default_value = "10s", value_parser = values::audit_interval)]
     audit_interval: Duration,
@@ -210,6 +221,8 @@ impl From<AgentFlags> for Config {
         let mut answers = AnswerConfig::from(flags.answers);
         answers.source.max_stale = flags.max_stale;
         answers.source.node_name = flags.node_name.filter(|name| !name.is_empty());
+        answers.upstream.deny = flags.deny;
+        answers.upstream.cache_size = flags.cache_size;
         answers.upstream.ttl = flags.ttl;
         answers.upstream.audit_interval = flags.audit_interval;
         Self {

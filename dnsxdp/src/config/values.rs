@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use crate::hooks::PodHook;
 use crate::logging::Format;
 use crate::policy::Clients;
+use crate::upstream::Deny;
 use crate::zone::{self, Level};
 
 const NAMESPACE_RULE: &str =
@@ -25,6 +26,7 @@ pub const LEVELS: Choices<Level> = &[
     ("pod-a", Level::PodA, "A records of the pods behind headless Services"),
     ("headless", Level::Headless, "Also their AAAA and PTR, and A, AAAA and SRV of the headless Services themselves"),
     ("cluster", Level::Cluster, "Also ClusterIP Services, and NXDOMAIN for names that don't exist"),
+    ("all", Level::All, "Also what the cluster's DNS has said of other names that recur"),
 ];
 #[rustfmt::skip]
 pub const CLIENTS: Choices<Clients> = &[
@@ -35,6 +37,11 @@ pub const CLIENTS: Choices<Clients> = &[
 pub const POD_HOOKS: Choices<PodHook> = &[
     ("tc", PodHook::Tc, "tc ingress, which costs a pod's other traffic next to nothing"),
     ("xdp", PodHook::Xdp, "Generic XDP, which slows a pod's other traffic"),
+];
+#[rustfmt::skip]
+pub const DENIALS: Choices<Deny> = &[
+    ("confirmed", Deny::Confirmed, "Only names that recur, once the cluster's DNS has denied them"),
+    ("deduced", Deny::Deduced, "Any name that no Service can own, which is wrong at first for one that the Corefile adds"),
 ];
 pub const LOG_FORMATS: Choices<Format> = &[
     ("text", Format::Text, "For people"),

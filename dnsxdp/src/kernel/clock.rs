@@ -25,6 +25,10 @@ impl Tick {
         u64::try_from(span.as_nanos() / self.0.as_nanos().max(1)).unwrap_or(u64::MAX)
     }
 
+    pub fn span(self, ticks: u64) -> Duration {
+        self.0.saturating_mul(ticks.try_into().unwrap_or(u32::MAX))
+    }
+
     /// The monotonic clock in ticks. It differs from the jiffies by a constant.
     pub fn monotonic(self) -> u64 {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC);
@@ -38,10 +42,8 @@ impl Tick {
     }
 
     pub fn lease_remaining(self, settings: &Mapping) -> Duration {
-        let left = settings
-            .get(setting!(lease))
-            .saturating_sub(self.estimate(settings));
-        self.0.saturating_mul(left.try_into().unwrap_or(u32::MAX))
+        let lease = settings.get(setting!(lease));
+        self.span(lease.saturating_sub(self.estimate(settings)))
     }
 }
 

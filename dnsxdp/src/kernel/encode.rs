@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use dnsxdp_ebpf::responder::{DNS_HEADER, TYPE_A, TYPE_AAAA, TYPE_PTR, TYPE_SRV};
+use hickory_proto::rr::RecordType;
 
 use crate::zone::{Domain, SrvTarget, Stem};
 
@@ -20,6 +21,16 @@ pub(super) fn name(name: &str) -> Vec<u8> {
     let mut wire = labels(name);
     wire.push(0);
     wire
+}
+
+/// What is left of a whole name once the responder has cut off the suffix of its type, if it has that.
+pub(super) fn stem<'a>(name: &'a str, kind: RecordType, domain: &Domain) -> Option<&'a str> {
+    let suffix = if kind == RecordType::PTR {
+        "arpa"
+    } else {
+        domain.as_str()
+    };
+    name.strip_suffix(suffix)?.strip_suffix('.')
 }
 
 /// The records that follow one question.

@@ -2,21 +2,25 @@
 //! `read` inspects a running agent's maps. The files beside those folders are what they share.
 
 pub mod bpffs;
+mod cache_entry;
 mod clock;
 mod encode;
 mod load;
 mod mapping;
 mod pins;
 mod read;
+mod reports;
 mod status_map;
 mod tables;
 mod write;
 
+pub use cache_entry::{CacheEntry, Ttls};
 pub use dnsxdp_ebpf::layout::{Outcome, Role};
 #[cfg(test)]
 pub(crate) use encode::Body;
 pub use load::{Config, Kernel, Loader, Programs, preflight};
 pub use pins::PinDir;
-pub use read::{Contents, Counts, Inspector, QueryCounters, RecordSet};
+pub use read::{CacheReader, Cached, Contents, Counts, Inspector, QueryCounters, RecordSet};
+pub use reports::{AuditFilter, ReportRing, Reports, Sighting};
 pub use status_map::{StatusMap, Usage};
-pub use write::{Admission, Control, Interfaces, Records, Roles};
+pub use write::{Admission, CacheWriter, Control, Interfaces, Records, Restrictions, Roles};

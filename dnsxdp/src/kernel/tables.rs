@@ -1,4 +1,4 @@
-//! The five hash maps that hold the zone, and typed access to any of them.
+//! The hash maps that hold the zone and the cache, and typed access to any of them.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -6,8 +6,11 @@ use std::io;
 use anyhow::{Context, Result, bail};
 use aya::maps::{HashMap, IterableMap, Map, MapData, MapError};
 use aya::{Ebpf, Pod};
-use dnsxdp_ebpf::layout::{Answer, LargeRecord, Pointer, Record};
+use dnsxdp_ebpf::layout::{Answer, CacheBlock, LargeRecord, Pointer, Record};
 use nix::errno::Errno;
+
+pub(super) const BPF_ANY: u64 = 0;
+pub(super) const BPF_NOEXIST: u64 = 1;
 
 /// The value type of one of the tables.
 pub(super) trait Value: Pod + PartialEq {
@@ -30,6 +33,7 @@ tables! {
     "pointers": Pointer,
     "answers": Answer,
     "services": u8,
+    "cache": CacheBlock,
 }
 
 /// A map from the hash of a name to a `V`.

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::rr::rdata::SOA;
 use hickory_proto::rr::{Name, RData, RecordType};
 
-use super::client::Client;
-use crate::zone::{self, Domain, Level, Question, Record, RecordKey, Reply, Stem};
+use crate::zone::{self, Domain, Level, Question, Reply, Stem};
 
 /// A question, and what the kernel answers to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,10 +18,10 @@ pub struct Check {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expected {
-    /// The records' data as zone-file text, sorted. Empty for NODATA.
+    /// The records' data as zone-file text, sorted.
     Records(Vec<String>),
-    /// Like `Records`, for the addresses of `<host>.<service>`, of which the old kube-dns gives only one.
-    HostAddresses(Vec<String>),
+    /// NODATA with the SOA of this domain.
+    NoData(Domain),
     /// NXDOMAIN with the SOA of this domain.
     Denial(Domain),
 }
@@ -35,16 +35,6 @@ pub enum Verdict {
 }
 
 impl Check {
-    /// The questions that the kernel answers from this record.
-    pub fn of_record(key: &RecordKey, record: &Record, level: Level, domain: &Domain) -> Vec<Self> {
-        use RecordType::{A, AAAA, PTR, SRV};
-        let check = |kind| {
-            let reply = Reply::from_record(kind, record, domain)?;
-            Self::of_reply(key.name(domain), kind, reply, level, domain)
-        };
-        [A, AAAA, SRV, PTR].into_iter().filter_map(check).collect()
-    }
-
     /// `None` if the kernel holds `reply`, but gives it to no client.
     pub fn of_reply(
         name: String,
@@ -59,11 +49,9 @@ impl Check {
             level,
             domain,
         );
-        let has_host = |stem: Stem| matches!(stem.split_service(), Some((_, Some(_))));
-        let expected = if kind.is_ip_addr() && domain.stem_of(&name).is_some_and(has_host) {
-            Expected::HostAddresses(reply.records)
-        } else {
-            Expected::Records(reply.records)
+        let expected = match reply.records {
+            records if records.is_empty() => Expected::NoData(domain.clone()),
+            records => Expected::Records(records),
         };
         outcome.is_answer().then_some(Self {
             name,
@@ -80,13 +68,6 @@ impl Check {
         }
     }
 
-    pub async fn run(&self, client: &mut Client) -> Verdict {
-        match client.ask(&self.name, self.kind).await {
-            Ok(reply) => self.judge(&reply),
-            Err(error) => Verdict::Inconclusive(format!("{error:#}")),
-        }
-    }
-
     /// Compares with the reply of the cluster's DNS. TTLs play no part, as a cache counts them down.
     pub fn judge(&self, reply: &Message) -> Verdict {
         let status = reply.metadata.response_code;
@@ -95,27 +76,19 @@ impl Check {
         }
         let mut found: Vec<_> = reply.answers.iter().map(|r| text(&r.data)).collect();
         found.sort_unstable();
-        let (agreed, ours) = match &self.expected {
-            Expected::HostAddresses(data)
-                if data.len() > 1 && matches!(&*found, [one] if data.contains(one)) =>
-            {
-                return Verdict::Inconclusive(format!("{self}: one address of a shared hostname"));
-            }
-            Expected::Records(data) | Expected::HostAddresses(data) => (
-                status == ResponseCode::NoError && found == *data,
-                summary(ResponseCode::NoError, data),
-            ),
-            Expected::Denial(domain) if status == ResponseCode::NXDomain && found.is_empty() => {
-                if has_own_soa(reply, domain) {
-                    return Verdict::Agreed;
-                }
-                // The server that denied this name may answer other names under the domain.
-                return Verdict::Disagreed(format!(
-                    "{self}: the cluster's DNS takes its NXDOMAIN from another zone or server"
-                ));
-            }
-            Expected::Denial(_) => (false, summary(ResponseCode::NXDomain, &[])),
+        let (ours, data, domain) = match &self.expected {
+            Expected::Records(data) => (ResponseCode::NoError, &data[..], None),
+            Expected::NoData(domain) => (ResponseCode::NoError, &[][..], Some(domain)),
+            Expected::Denial(domain) => (ResponseCode::NXDomain, &[][..], Some(domain)),
         };
+        let agreed = status == ours && found == data;
+        let ours = summary(ours, data);
+        // A server that says so of this name may answer other names under the domain.
+        if agreed && domain.is_some_and(|domain| own_soa(reply, domain).is_none()) {
+            return Verdict::Disagreed(format!(
+                "{self}: the cluster's DNS takes its {ours} from another plugin, zone or server"
+            ));
+        }
         if agreed {
             return Verdict::Agreed;
         }
@@ -144,13 +117,20 @@ pub fn denial_probes(namespace: &str, rng: &mut fastrand::Rng) -> Vec<Stem> {
     names.iter().filter_map(|name| name.parse().ok()).collect()
 }
 
-/// Whether the reply carries the SOA that the kubernetes plugin makes up for `domain`.
-fn has_own_soa(reply: &Message, domain: &Domain) -> bool {
-    reply.authorities.iter().any(|record| {
-        matches!(&record.data, RData::SOA(soa)
-            if name_text(&record.name) == format!("{domain}.")
-                && name_text(&soa.mname) == format!("ns.dns.{domain}."))
-    })
+/// The SOA that the kubernetes plugin makes up for `domain`, and its TTL, if the reply carries it.
+pub(super) fn own_soa<'a>(reply: &'a Message, domain: &Domain) -> Option<(u32, &'a SOA)> {
+    reply
+        .authorities
+        .iter()
+        .find_map(|record| match &record.data {
+            RData::SOA(soa)
+                if name_text(&record.name) == format!("{domain}.")
+                    && name_text(&soa.mname) == format!("ns.dns.{domain}.") =>
+            {
+                Some((record.ttl, soa))
+            }
+            _ => None,
+        })
 }
 
 /// In lower case, with a final dot, and with unusual bytes escaped.
@@ -193,9 +173,10 @@ fn summary(status: ResponseCode, data: &[String]) -> String {
 mod tests {
     use hickory_proto::op::OpCode;
     use hickory_proto::rr::Record as Rr;
-    use hickory_proto::rr::rdata::{A, CNAME, SOA};
+    use hickory_proto::rr::rdata::{A, CNAME};
 
     use super::*;
+    use crate::zone::Record;
 
     fn name(text: &str) -> Name {
         Name::from_ascii(text).unwrap()
@@ -217,8 +198,15 @@ mod tests {
             v4: (1..=hosts).map(|host| [10, 0, 0, host].into()).collect(),
             v6: Vec::new(),
         };
-        let key = RecordKey::Addresses(stem.parse().unwrap());
-        Check::of_record(&key, &record, level, &Domain::cluster_local())
+        let domain = Domain::cluster_local();
+        let check = |kind| {
+            let reply = Reply::from_record(kind, &record, &domain)?;
+            Check::of_reply(format!("{stem}.{domain}"), kind, reply, level, &domain)
+        };
+        [RecordType::A, RecordType::AAAA]
+            .into_iter()
+            .filter_map(check)
+            .collect()
     }
 
     fn word(verdict: &Verdict) -> &'static str {
@@ -244,12 +232,7 @@ mod tests {
             ("s.n.svc", ResponseCode::NXDomain, vec![], "disagreed"),
             ("s.n.svc", ResponseCode::Refused, vec![], "disagreed"),
             ("s.n.svc", ResponseCode::ServFail, vec![], "inconclusive"),
-            (
-                "h.s.n.svc",
-                ResponseCode::NoError,
-                vec![a(2)],
-                "inconclusive",
-            ),
+            ("h.s.n.svc", ResponseCode::NoError, vec![a(2)], "disagreed"),
             ("h.s.n.svc", ResponseCode::NoError, vec![a(3)], "disagreed"),
         ] {
             let verdict = checks(stem, 2, Level::PodA)[0].judge(&reply(status, answers));

@@ -1,29 +1,27 @@
-//! Learns the domain, the TTL and `endpoint_pod_names` from what the cluster's DNS answers.
+//! Learns the domain, the TTLs, the flags and `endpoint_pod_names` from what the cluster's DNS answers.
 
-use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use hickory_proto::op::ResponseCode;
+use anyhow::{Context, Result, ensure};
+use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{RData, RecordType};
 
-use super::check::name_text;
-use super::{AuditState, Client, Findings, Options};
+use super::check::{Check, Verdict, denial_probes, name_text, own_soa};
+use super::client::Client;
+use super::findings::{AuditState, Contact, Findings, Options};
 use crate::k8s::objects::{ClusterDns, Host};
-use crate::zone::{Domain, Stem, dashed, reverse_name};
+use crate::zone::{Domain, ReplyStyle, Stem, dashed, reverse_name};
 
 const API_SERVICE: &str = "kubernetes.default.svc";
-/// A cache counts a TTL down, so the true one is the highest seen for this long.
-const TTL_WINDOW: Duration = Duration::from_mins(5);
 
-/// Learns once what `args` leave open. `pod_names` stays `None` if nothing shows it.
-pub async fn learn(args: &Options, client: &mut Client, dns: &ClusterDns) -> Result<Findings> {
-    let mut learner = Learner::new(args);
+/// Learns once what `options` leave open. `pod_names` stays `None` if nothing shows it.
+pub async fn learn(options: &Options, client: &mut Client, dns: &ClusterDns) -> Result<Findings> {
+    let mut learner = Learner::new(options);
     let outcome = learner.learn(client, dns, true).await;
-    let findings = learner.findings();
+    let findings = learner.findings(dns);
     match outcome {
-        Err(error) if findings.domain.is_none() || findings.ttl.is_none() => Err(error),
+        Err(error) if learner.domain.is_none() => Err(error),
         _ => Ok(findings),
     }
 }
@@ -31,48 +29,75 @@ pub async fn learn(args: &Options, client: &mut Client, dns: &ClusterDns) -> Res
 pub(super) struct Learner {
     given: Options,
     domain: Option<Domain>,
-    /// Measured even if a TTL is given, as it is how long the cluster's DNS may lag.
-    ttls: Ttls,
+    /// What a negative reply that no cache had counted down showed.
+    style: Option<ReplyStyle>,
+    /// The highest TTL of an answer since `style` last changed. It exceeds the negative TTL above
+    /// 300 s, or if a cache has a lower limit for denials.
+    highest_ttl: u32,
     pod_names: Option<bool>,
-    /// `pod_names` counts as off for want of evidence.
-    assumes_off: bool,
+    contact: Contact,
+    deduction: AuditState,
     /// When a cached TTL that was just seen runs out, and a fresh one can be had.
     pub ttl_due: Option<Instant>,
 }
 
 impl Learner {
-    pub(super) fn new(args: &Options) -> Self {
+    pub(super) fn new(options: &Options) -> Self {
         Self {
-            given: args.clone(),
-            domain: args.cluster_domain.clone(),
-            ttls: Ttls::default(),
-            pod_names: args.endpoint_pod_names,
-            assumes_off: false,
+            given: options.clone(),
+            domain: options.cluster_domain.clone(),
+            style: None,
+            highest_ttl: 0,
+            pod_names: options.endpoint_pod_names,
+            contact: Contact::Untried,
+            deduction: AuditState::Unaudited,
             ttl_due: None,
         }
     }
 
-    pub(super) fn findings(&self) -> Findings {
+    pub(super) fn findings(&self, dns: &ClusterDns) -> Findings {
+        let learned = self.style.map(|style| ReplyStyle {
+            ttl: style.ttl.max(self.highest_ttl),
+            ..style
+        });
+        let style = match (self.given.ttl.map(ReplyStyle::coredns), learned) {
+            (Some(given), Some(learned)) => Some(ReplyStyle {
+                authoritative: learned.authoritative,
+                recursion_available: learned.recursion_available,
+                ..given
+            }),
+            (given, learned) => given.or(learned),
+        };
+        // Whoever gives both domain and TTL expects answers without the cluster's DNS.
+        let self_reliant = self.given.cluster_domain.is_some() && self.given.ttl.is_some();
+        let no_endpoints = dns.slices.iter().all(|slice| slice.endpoints.is_empty());
+        let outage =
+            matches!(self.contact, Contact::Silent(_)) && dns.service.is_some() && no_endpoints;
+        let assumed = Findings::assumed(&self.given);
+        let lag = learned
+            .into_iter()
+            .chain(style)
+            .map(|it| it.ttl.max(it.negative_ttl));
         Findings {
-            domain: self.domain.clone(),
-            ttl: self.given.ttl.or(self.ttls.highest()),
-            pod_names: self.pod_names.or(self.assumes_off.then_some(false)),
-            answers: AuditState::Unaudited,
-            denials: AuditState::Unaudited,
+            domain: self.domain.clone().or(assumed.domain.filter(|_| outage)),
+            style: style.or(assumed.style.filter(|_| outage)),
+            lag: Duration::from_secs(lag.max().unwrap_or_default().into()),
+            pod_names: self
+                .pod_names
+                .or(assumed.pod_names.filter(|_| self_reliant)),
+            contact: self.contact.clone(),
+            outage,
+            deduction: self.deduction.clone(),
         }
     }
 
-    pub(super) fn knows_pod_names(&self) -> bool {
-        self.pod_names.is_some()
+    /// Whether anything that is needed is still unknown, or was not to be had the last time.
+    pub(super) fn is_unsettled(&self) -> bool {
+        let awaits_deduction = self.given.deduces() && self.deduction == AuditState::Unaudited;
+        self.pod_names.is_none() || awaits_deduction
     }
 
-    /// For how long a cache in the cluster's DNS may keep an old answer.
-    pub(super) fn lag(&self) -> Duration {
-        let ttl = self.given.ttl.max(self.ttls.highest());
-        Duration::from_secs(ttl.unwrap_or_default().into())
-    }
-
-    /// Measures the TTL, and asks for what is unknown or, if `again`, for all that wasn't given.
+    /// Measures the TTLs, and asks for what is unknown or, if `again`, for all that wasn't given.
     /// What can't be learned now stays as it was.
     pub(super) async fn learn(
         &mut self,
@@ -81,32 +106,153 @@ impl Learner {
         again: bool,
     ) -> Result<()> {
         self.ttl_due = None;
-        let mut outcome = Ok(());
-        if self.given.cluster_domain.is_none() && (again || self.domain.is_none()) {
-            let domain = domain(client, dns).await;
-            outcome = domain.map(|domain| self.domain = Some(domain));
-        }
-        let Some(domain) = &self.domain else {
-            return outcome.context("can't learn the cluster's domain; --cluster-domain sets it");
+        let found = self.find_domain(client, dns, again).await;
+        self.contact = match (&found, client.server()) {
+            (Ok(_), Some(server)) => Contact::Server(server),
+            (Err(error), _) => Contact::Silent(format!("{error:#}")),
+            (Ok(_), None) => Contact::Untried,
         };
+        let (domain, answer) = found?;
 
-        let ttl = ttl(client, dns, domain).await;
-        if let Ok(&ttl) = ttl.as_ref() {
-            let now = Instant::now();
-            if self.ttls.highest() < Some(ttl) {
-                self.ttl_due = Some(now + Duration::from_secs(u64::from(ttl) + 1));
-            }
-            self.ttls.add(now, ttl);
+        let mut style = self
+            .probe_style(client, &domain)
+            .await
+            .or_else(|| style_of(&answer));
+        // A change must show twice, as the probe by type can meet another node's cached reply.
+        if self.style.is_some() && style != self.style {
+            let second = self.probe_style(client, &domain).await;
+            style = style.filter(|_| second.is_none() || second == style);
+        }
+        if style.is_some() && style != self.style {
+            (self.style, self.highest_ttl) = (style, 0);
+        }
+        let seen = style_of(&answer).map_or(0, |style| style.ttl);
+        if self
+            .style
+            .is_some_and(|it| seen > it.ttl.max(self.highest_ttl))
+        {
+            self.highest_ttl = seen;
+            self.ttl_due = Some(Instant::now() + Duration::from_secs(u64::from(seen) + 1));
         }
 
         if self.given.endpoint_pod_names.is_none() && (again || self.pod_names.is_none()) {
-            // Whoever gives both domain and TTL expects answers without the cluster's DNS.
-            let self_reliant = self.given.cluster_domain.is_some() && self.given.ttl.is_some();
-            self.assumes_off = self_reliant && *dns != ClusterDns::default();
-            self.pod_names = pod_names(client, dns, domain).await.or(self.pod_names);
+            self.pod_names = pod_names(client, dns, &domain).await.or(self.pod_names);
         }
-        ttl.map(drop).context("can't learn the TTL; --ttl sets it")
+        ensure!(
+            self.style.is_some(),
+            "can't learn the TTL, as {API_SERVICE}.{domain} has no record; --ttl sets it"
+        );
+        Ok(())
     }
+
+    /// The domain, and the reply to the address of the API server's Service in it.
+    async fn find_domain(
+        &mut self,
+        client: &mut Client,
+        dns: &ClusterDns,
+        again: bool,
+    ) -> Result<(Domain, Message)> {
+        let learns = self.given.cluster_domain.is_none();
+        let mut known = None;
+        if let Some(domain) = self.domain.clone() {
+            let reply = ask_api_service(client, dns, &domain).await;
+            let has_answer = reply.as_ref().is_ok_and(|reply| !reply.answers.is_empty());
+            // Without a reply from any server, asking for more would only take longer.
+            let settled = !learns || (has_answer && !again) || client.server().is_none();
+            let found = reply.map(|reply| (domain, reply));
+            if settled {
+                return found;
+            }
+            known = Some(found);
+        }
+        match (domain(client, dns).await, known) {
+            (Ok(domain), Some(known)) if self.domain.as_ref() == Some(&domain) => known,
+            (Ok(domain), _) => {
+                self.domain = Some(domain.clone());
+                Ok((domain.clone(), ask_api_service(client, dns, &domain).await?))
+            }
+            (Err(_), Some(known)) => known,
+            (Err(error), None) => {
+                Err(error.context("can't learn the cluster's domain; --cluster-domain sets it"))
+            }
+        }
+    }
+
+    /// Gets a negative reply of the kubernetes plugin that no cache can have counted down.
+    async fn probe_style(&mut self, client: &mut Client, domain: &Domain) -> Option<ReplyStyle> {
+        let probes = denial_probes("default", &mut fastrand::Rng::new());
+        let wanted = if self.given.deduces() {
+            probes.len()
+        } else {
+            1
+        };
+        let (mut style, mut verdict) = (None, Verdict::Agreed);
+        for stem in probes.iter().take(wanted) {
+            let check = Check::of_denial(stem, RecordType::A, domain);
+            let reply = client.ask(&check.name, check.kind).await.ok();
+            let silence = || Verdict::Inconclusive(String::new());
+            verdict = reply.as_ref().map_or_else(silence, |it| check.judge(it));
+            style = style.or(reply.and_then(|reply| negative_style(&reply, domain)));
+            if verdict != Verdict::Agreed {
+                break;
+            }
+        }
+        match verdict {
+            Verdict::Agreed => self.deduction = AuditState::Agreed,
+            Verdict::Disagreed(why) => self.deduction = AuditState::StoodDown(why),
+            Verdict::Inconclusive(_) => {}
+        }
+        if style.is_some() {
+            return style;
+        }
+        // Under `fallthrough` another server denies unknown names, but the plugin itself still says
+        // that a Service lacks a type. These numbers are unassigned.
+        let kind = RecordType::Unknown(fastrand::u16(1000..32768));
+        let reply = client.ask(&format!("{API_SERVICE}.{domain}"), kind).await;
+        negative_style(&reply.ok()?, domain)
+    }
+}
+
+/// Fails on SERVFAIL, which CoreDNS gives until it has listed the cluster.
+async fn ask_api_service(
+    client: &mut Client,
+    dns: &ClusterDns,
+    domain: &Domain,
+) -> Result<Message> {
+    let name = format!("{API_SERVICE}.{domain}");
+    let kind = dns.api_address.map_or(RecordType::A, address_kind);
+    let reply = client.ask(&name, kind).await?;
+    ensure!(
+        reply.metadata.response_code != ResponseCode::ServFail,
+        "the cluster's DNS answers {name} with SERVFAIL"
+    );
+    Ok(reply)
+}
+
+/// The style of an answer, for want of a negative reply. A cache may have counted its TTL down.
+fn style_of(answer: &Message) -> Option<ReplyStyle> {
+    // RFC 2181: a TTL with its highest bit set means zero.
+    let ttl = answer
+        .answers
+        .first()
+        .map(|it| if it.ttl >> 31 == 0 { it.ttl } else { 0 })?;
+    Some(ReplyStyle {
+        authoritative: answer.metadata.authoritative,
+        recursion_available: answer.metadata.recursion_available,
+        ..ReplyStyle::coredns(ttl)
+    })
+}
+
+fn negative_style(reply: &Message, domain: &Domain) -> Option<ReplyStyle> {
+    let (ttl, soa) = own_soa(reply, domain)?;
+    let [refresh, retry, expire] = [soa.refresh, soa.retry, soa.expire].map(i32::cast_unsigned);
+    Some(ReplyStyle {
+        ttl,
+        negative_ttl: ttl,
+        soa_timers: [refresh, retry, expire, soa.minimum],
+        authoritative: reply.metadata.authoritative,
+        recursion_available: reply.metadata.recursion_available,
+    })
 }
 
 async fn domain(client: &mut Client, dns: &ClusterDns) -> Result<Domain> {
@@ -131,18 +277,6 @@ async fn domain(client: &mut Client, dns: &ClusterDns) -> Result<Domain> {
     domains.next().with_context(|| {
         format!("no PTR record of {address} names {API_SERVICE} (status: {status})")
     })
-}
-
-async fn ttl(client: &mut Client, dns: &ClusterDns, domain: &Domain) -> Result<u32> {
-    let name = format!("{API_SERVICE}.{domain}");
-    let kind = dns.api_address.map_or(RecordType::A, address_kind);
-    let reply = client.ask(&name, kind).await?;
-    let status = reply.metadata.response_code;
-    let record = reply.answers.iter().find(|r| r.record_type() == kind);
-    // RFC 2181: a TTL with its highest bit set means zero.
-    record
-        .map(|record| if record.ttl >> 31 == 0 { record.ttl } else { 0 })
-        .with_context(|| format!("{name} has no {kind} record (status: {status})"))
 }
 
 /// Asks for both names that one of the DNS's own pods could have. Exactly one must exist.
@@ -173,42 +307,5 @@ fn address_kind(address: IpAddr) -> RecordType {
     match address {
         IpAddr::V4(_) => RecordType::A,
         IpAddr::V6(_) => RecordType::AAAA,
-    }
-}
-
-/// The TTLs of the window before the latest, each lower than the one before it.
-#[derive(Default)]
-struct Ttls(VecDeque<(Instant, u32)>);
-
-impl Ttls {
-    fn add(&mut self, now: Instant, ttl: u32) {
-        self.0
-            .retain(|&(seen, other)| other > ttl && now - seen < TTL_WINDOW);
-        self.0.push_back((now, ttl));
-    }
-
-    fn highest(&self) -> Option<u32> {
-        self.0.front().map(|&(_, ttl)| ttl)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_ttl_is_the_highest_of_the_last_five_minutes() {
-        let (start, mut ttls) = (Instant::now(), Ttls::default());
-        for (second, seen, highest) in [
-            (0, 12, 12),
-            (13, 30, 30),
-            (23, 20, 30),
-            (312, 5, 30),
-            (314, 5, 20),
-            (1000, 2, 2),
-        ] {
-            ttls.add(start + Duration::from_secs(second), seen);
-            assert_eq!(ttls.highest(), Some(highest), "at {second} s");
-        }
     }
 }

@@ -1,56 +1,117 @@
+//! The metrics of the audit, of the cache, and of the agent's own queries.
+
+use hickory_proto::rr::RecordType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 
-use super::{AuditState, Findings, Verdict};
+use super::check::Verdict;
+use super::findings::AuditState;
+use super::queue::Purpose;
+use super::state::UpstreamState;
 
-type Label = [(&'static str, &'static str); 1];
+type Labelled<M> = Family<[(&'static str, &'static str); 1], M>;
 
-#[derive(Clone)]
+const RESULTS: [&str; 3] = ["agreed", "disagreed", "inconclusive"];
+const PURPOSES: [&str; 3] = ["audit", "cache", "learning"];
+
 pub(super) struct Metrics {
-    agreed: Counter,
-    disagreed: Counter,
-    inconclusive: Counter,
-    answers_down: Gauge,
-    denials_down: Gauge,
+    checks: [Counter; 3],
+    queries: [Counter; 3],
+    stood_down: Labelled<Gauge>,
+    set_aside: Labelled<Gauge>,
+    reachable: Gauge,
+    cache_entries: Gauge,
+    cache_capacity: Gauge,
+    cache_evictions: Counter,
 }
 
 impl Metrics {
-    pub(super) fn register(registry: &mut Registry) -> Self {
-        let checks = Family::<Label, Counter>::default();
-        let down = Family::<Label, Gauge>::default();
-        let metrics = Self {
-            agreed: checks.get_or_create_owned(&[("result", "agreed")]),
-            disagreed: checks.get_or_create_owned(&[("result", "disagreed")]),
-            inconclusive: checks.get_or_create_owned(&[("result", "inconclusive")]),
-            answers_down: down.get_or_create_owned(&[("scope", "answers")]),
-            denials_down: down.get_or_create_owned(&[("scope", "denials")]),
-        };
-        registry.register(
-            "audit_checks",
-            "Answers compared with those of the cluster's DNS",
-            checks,
-        );
-        registry.register(
-            "audit_stood_down",
-            "1 while the kernel passes these queries because the cluster's DNS answers differently",
-            down,
-        );
-        metrics
+    pub fn register(registry: &mut Registry) -> Self {
+        fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+            let metric = M::default();
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let help = "Answers compared with those of the cluster's DNS";
+        let checks: Labelled<Counter> = add(registry, "audit_checks", help);
+        let help = "Queries that the agent itself has sent to the cluster's DNS";
+        let queries: Labelled<Counter> = add(registry, "upstream_queries", help);
+        Self {
+            checks: RESULTS.map(|it| checks.get_or_create_owned(&[("result", it)])),
+            queries: PURPOSES.map(|it| queries.get_or_create_owned(&[("purpose", it)])),
+            stood_down: add(
+                registry,
+                "audit_stood_down",
+                "1 while a whole type of answers, or all denials, pass because the cluster's DNS differs",
+            ),
+            set_aside: add(
+                registry,
+                "audit_set_aside",
+                "Services whose queries of this type pass because the cluster's DNS differs",
+            ),
+            reachable: add(
+                registry,
+                "upstream_reachable",
+                "0 while the cluster's DNS gives the agent no usable reply",
+            ),
+            cache_entries: add(
+                registry,
+                "cache_entries",
+                "Names and types kept from the cluster's DNS, confirmed denials included",
+            ),
+            cache_capacity: add(registry, "cache_capacity", "The most entries of the cache"),
+            cache_evictions: add(
+                registry,
+                "cache_evictions",
+                "Entries removed before their time because the cache was full",
+            ),
+        }
     }
 
-    pub(super) fn count(&self, verdict: &Verdict) {
+    pub fn count_check(&self, verdict: &Verdict) {
+        let [agreed, disagreed, inconclusive] = &self.checks;
         match verdict {
-            Verdict::Agreed => self.agreed.inc(),
-            Verdict::Disagreed(_) => self.disagreed.inc(),
-            Verdict::Inconclusive(_) => self.inconclusive.inc(),
+            Verdict::Agreed => agreed.inc(),
+            Verdict::Disagreed(_) => disagreed.inc(),
+            Verdict::Inconclusive(_) => inconclusive.inc(),
         };
     }
 
-    pub(super) fn show(&self, findings: &Findings) {
-        let down = |standing| i64::from(matches!(standing, &AuditState::StoodDown(_)));
-        self.answers_down.set(down(&findings.answers));
-        self.denials_down.set(down(&findings.denials));
+    /// The counter of the queries for a purpose, or else for learning.
+    pub fn queries(&self, purpose: Option<Purpose>) -> &Counter {
+        let [audit, cache, learning] = &self.queries;
+        match purpose {
+            Some(Purpose::Audit) => audit,
+            Some(Purpose::Cache) => cache,
+            None => learning,
+        }
+    }
+
+    pub fn all_queries(&self) -> u64 {
+        self.queries.iter().map(Counter::get).sum()
+    }
+
+    /// `set_aside` counts the Services that are set aside for a type.
+    pub fn show(
+        &self,
+        state: &UpstreamState,
+        reachable: bool,
+        set_aside: impl Fn(RecordType) -> usize,
+    ) {
+        use RecordType::{A, AAAA, PTR, SRV};
+        let number = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+        for (scope, audit) in [("answers", &state.answers), ("denials", &state.denials)] {
+            let down = matches!(audit, AuditState::StoodDown(_));
+            (self.stood_down.get_or_create(&[("scope", scope)])).set(down.into());
+        }
+        for kind in [A, AAAA, SRV, PTR] {
+            (self.set_aside.get_or_create(&[("type", kind.into())])).set(number(set_aside(kind)));
+        }
+        self.reachable.set(reachable.into());
+        self.cache_entries.set(number(state.cache.entries));
+        self.cache_capacity.set(number(state.cache.capacity));
+        (self.cache_evictions).inc_by(state.cache.evictions - self.cache_evictions.get());
     }
 }

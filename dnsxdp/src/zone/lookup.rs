@@ -1,4 +1,4 @@
-//! Reads records and replies out of the zone: one, all, or a sample.
+//! Reads records and replies out of the zone.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -29,7 +29,7 @@ impl Zone {
                 (_, Some(labels)) if labels.contains('.') => None,
                 (key, Some(label)) => self.headless(rules, &key)?.host(label),
                 (key, None) => match self.store.services().get(&key)? {
-                    ServiceKind::ClusterIp(addresses) if rules.level == Level::Cluster => {
+                    ServiceKind::ClusterIp(addresses) if rules.level >= Level::Cluster => {
                         Record::of_addresses(addresses.iter().copied())
                     }
                     _ => self.headless(rules, &key)?.addresses(),
@@ -54,7 +54,7 @@ impl Zone {
     pub fn for_each(&self, mut visit: impl FnMut(RecordKey, Record)) {
         let Some(rules) = &self.rules else { return };
         let services = || self.store.services().keys();
-        if rules.level == Level::Cluster {
+        if rules.level >= Level::Cluster {
             let spared: BTreeSet<_> = rules.spared().collect();
             let stems = services().filter_map(|key| Stem::under(key, &[]));
             let others = stems.filter(|stem| !spared.contains(stem));
@@ -87,39 +87,34 @@ impl Zone {
         }
     }
 
-    /// Up to `count` keys that have records, drawn at random. Each Service is as likely as
-    /// any other, so that a large one doesn't hide the rest.
-    pub fn sample(&self, count: usize, rng: &mut fastrand::Rng) -> Vec<RecordKey> {
+    pub fn has_service(&self, service: &Key) -> bool {
+        self.store.services().contains_key(service)
+    }
+
+    pub fn is_headless(&self, service: &Key) -> bool {
+        self.store.is_headless(service)
+    }
+
+    /// Whether a headless Service has a ready endpoint with this address. Unknown at `pod-a`.
+    pub fn is_headless_endpoint(&self, address: IpAddr) -> bool {
+        let mut services = self
+            .store
+            .endpoints_with(address)
+            .map(|(it, _)| &it.service);
+        services.any(|service| service.as_ref().is_some_and(|it| self.is_headless(it)))
+    }
+
+    /// The whole names of [`keys_of`](Self::keys_of).
+    pub fn names_of(&self, service: &Key) -> Vec<String> {
         let Some(rules) = &self.rules else {
             return Vec::new();
         };
-        let mut services: Vec<_> = self.store.services().keys().collect();
-        rng.shuffle(&mut services);
-        let record_keys = services.into_iter().filter_map(|key| {
-            let mut record_keys = self.shared_keys(rules, key);
-            if self.store.is_headless(key)
-                && let Some(slice) = rng.choice(self.store.slices_of(key).collect::<Vec<_>>())
-                && let Some(endpoint) = rng.choice(&slice.endpoints)
-            {
-                record_keys.extend(target(rules, key, endpoint).map(RecordKey::Addresses));
-                record_keys.push(RecordKey::Ptr(endpoint.address));
-            }
-            rng.shuffle(&mut record_keys);
-            record_keys
-                .into_iter()
-                .find(|record_key| self.lookup(record_key).is_some())
-        });
-        record_keys.take(count).collect()
+        let keys = self.keys_of(service).into_iter();
+        keys.map(|key| key.name(&rules.domain)).collect()
     }
 
-    /// The namespace of a Service drawn at random.
-    pub fn sample_namespace(&self, rng: &mut fastrand::Rng) -> Option<&str> {
-        let key = rng.choice(self.store.services().keys())?;
-        Some(&key.namespace)
-    }
-
-    /// Whether the kernel answers A, AAAA and SRV queries for this name with NXDOMAIN, provided
-    /// that its set of Services is complete and the audit has agreed.
+    /// Whether the kernel may deny this name, as no Service can own it. Unless it deduces denials, it
+    /// waits until the cluster's DNS has denied the name too.
     pub fn denies(&self, stem: &Stem) -> bool {
         let Some(rules) = self.rules.as_ref().filter(|rules| rules.allow_denials()) else {
             return false;

@@ -11,14 +11,16 @@ mod reply;
 mod rules;
 mod slice;
 mod store;
+mod style;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod update;
 
 pub use name::{Domain, MAX_LABEL, Stem, address_of_reverse, dashed, is_label, reverse_name};
 pub use record::{Record, RecordKey, SrvTarget};
-pub use reply::{Question, Reply, judge};
+pub use reply::{Question, Reply, is_cached_type, judge};
 pub use rules::{Level, Options, Rules};
+pub use style::ReplyStyle;
 
 use crate::k8s::objects::{Change, EndpointSlice, Service};
 

@@ -121,6 +121,12 @@ impl Reply {
     }
 }
 
+/// Whether `--answer all` keeps the replies of the cluster's DNS to queries of this type.
+pub fn is_cached_type(kind: RecordType) -> bool {
+    use RecordType::{A, AAAA, HTTPS, PTR, SRV, TXT};
+    matches!(kind, A | AAAA | SRV | TXT | PTR | HTTPS)
+}
+
 /// What the responder does with a sound query from a client that it serves, if its maps hold `held`
 /// for that name and type.
 pub fn judge(question: &Question, held: Option<&Reply>, level: Level, domain: &Domain) -> Outcome {

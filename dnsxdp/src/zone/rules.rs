@@ -27,6 +27,8 @@ pub enum Level {
     Headless,
     /// Also ClusterIP Services, and NXDOMAIN for names that can't exist
     Cluster,
+    /// Also what the cluster's DNS has said of other names
+    All,
 }
 
 impl fmt::Display for Level {
@@ -35,6 +37,7 @@ impl fmt::Display for Level {
             Self::PodA => "pod-a",
             Self::Headless => "headless",
             Self::Cluster => "cluster",
+            Self::All => "all",
         })
     }
 }
@@ -60,7 +63,7 @@ pub struct Rules {
 impl Rules {
     /// Whether the kernel may deny names at all. The audit must agree too, and every Service fit.
     pub fn allow_denials(&self) -> bool {
-        self.level == Level::Cluster && !self.partial && !self.always_passes(self.domain.as_str())
+        self.level >= Level::Cluster && !self.partial && !self.always_passes(self.domain.as_str())
     }
 
     /// Whether `--always-pass` covers this whole name.
@@ -80,7 +83,7 @@ impl Rules {
     /// Whether these rules let `key` have a record, whatever the cluster holds.
     pub(super) fn allows(&self, key: &RecordKey) -> bool {
         let possible = match key {
-            RecordKey::Service(_) => return self.level == Level::Cluster,
+            RecordKey::Service(_) => return self.level >= Level::Cluster,
             RecordKey::Addresses(stem) => self.fits(stem),
             RecordKey::Srv(stem) => self.level >= Level::Headless && self.fits(stem),
             RecordKey::Ptr(_) => self.answer_ptr(),

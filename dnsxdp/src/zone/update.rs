@@ -49,7 +49,7 @@ impl Zone {
 
     fn put_service(&mut self, key: &Key, new: Option<&ServiceKind>, touched: &mut Vec<RecordKey>) {
         if self.store.services().get(key) == new {
-            return;
+            return self.touch_cached(key, touched);
         }
         let old = self.store.put_service(key, new.cloned());
         let mut touch = |record_key| self.touch(record_key, touched);
@@ -57,7 +57,7 @@ impl Zone {
         if old.is_none() {
             touch(own().map(RecordKey::Service));
         }
-        if self.level() == Some(Level::Cluster) {
+        if self.level() >= Some(Level::Cluster) {
             touch(own().map(RecordKey::Addresses));
         }
         for kind in [old.as_ref(), new] {
@@ -71,6 +71,22 @@ impl Zone {
         if new.is_none() {
             self.touch(own().map(RecordKey::Service), touched);
         }
+        self.touch_cached(key, touched);
+    }
+
+    /// At `all`, replies about a Service may be cached, and depend on more of it than the zone
+    /// holds. Any event for the Service outdates them.
+    fn touch_cached(&self, service: &Key, touched: &mut Vec<RecordKey>) {
+        if self.level() == Some(Level::All) {
+            self.touch(Stem::under(service, &[]).map(RecordKey::Service), touched);
+        }
+    }
+
+    /// The keys of all records that a Service may have, some perhaps twice.
+    pub fn keys_of(&self, service: &Key) -> Vec<RecordKey> {
+        let mut keys = Vec::new();
+        self.touch_service(service, &mut keys);
+        keys
     }
 
     fn put_slice(&mut self, slice: EndpointSlice, touched: &mut Vec<RecordKey>) {
@@ -140,6 +156,8 @@ impl Zone {
         }
         if let Some(service) = service {
             self.touch_shared(service, ports, touched);
+        } else if let Some(other) = &slice.service {
+            self.touch_cached(other, touched);
         }
     }
 

@@ -1,5 +1,6 @@
 //! The real programs in the real kernel, fed packets through `BPF_PROG_TEST_RUN`.
 
+mod cache;
 mod integrity;
 mod model;
 mod properties;
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use aya::programs::{TestRun, TestRunOptions};
 use dnsxdp::kernel::{Admission, Config, Kernel, Loader, Outcome, Programs, Role, Roles};
-use dnsxdp::zone::{Domain, Level};
+use dnsxdp::zone::{Domain, Level, ReplyStyle};
 use dnsxdp_tests::frames::{Envelope, judge_reply, raw_query};
 use dnsxdp_tests::{DNS_V4, DNS_V6, Message, RecordType};
 
@@ -34,6 +35,7 @@ fn config(level: Level) -> Config {
     Config {
         level,
         max_records: 50_000,
+        cache_size: 1000,
         allow_from: networks.map(|network| network.parse().unwrap()).into(),
         dry_run: false,
         xdp: true,
@@ -50,7 +52,9 @@ fn start(config: &Config) -> Result<Kernel> {
     kernel
         .control
         .set_dns_addresses(&BTreeMap::from(addresses))?;
-    kernel.records.configure(&Domain::cluster_local(), TTL)?;
+    kernel
+        .records
+        .configure(&Domain::cluster_local(), &ReplyStyle::coredns(TTL))?;
     kernel.records.allow_denials(config.level == Level::Cluster);
     kernel
         .control

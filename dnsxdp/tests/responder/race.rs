@@ -63,8 +63,8 @@ impl Hammer {
                 .collect();
             (
                 maps.key(&stem),
-                layout::Record::new(text, &addresses, &[]),
-                LargeRecord::new(text, &addresses, &[]),
+                layout::Record::new(text, &addresses, &[], 0),
+                LargeRecord::new(text, &addresses, &[], 0),
             )
         };
         let versions = (1..16).flat_map(|version| (0..NAMES).map(move |name| (version, name)));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use dnsxdp::kernel::Outcome::*;
 use dnsxdp::kernel::{Config, Outcome, Role, Roles};
-use dnsxdp::zone::{Level, Record, RecordKey, reverse_name};
+use dnsxdp::zone::{Level, Record, RecordKey, ReplyStyle, reverse_name};
 use dnsxdp_tests::RecordType::{A, AAAA, PTR, SOA, SRV, TXT};
 use dnsxdp_tests::frames::{Envelope, pseudo_header_sum, raw_query, with_edns};
 use dnsxdp_tests::{DNS_V4, eventually};
@@ -341,7 +341,7 @@ fn a_dry_run_counts_and_passes() -> Result<()> {
     assert_eq!(outcome(&mut kernel, &frame(WEB, A))?, Some(DryRun));
     assert_eq!(
         outcome(&mut kernel, &frame("x.y.svc.cluster.local", A))?,
-        Some(DryRun)
+        Some(DryRunDenial)
     );
     assert_eq!(outcome(&mut kernel, &frame(WEB, TXT))?, Some(Type));
     Ok(())
@@ -358,7 +358,9 @@ fn domains_of_every_length_are_told_from_their_neighbours() -> Result<()> {
         let domain: String = (0..len)
             .map(|at| if at == 63 { '.' } else { 'd' })
             .collect();
-        kernel.records.configure(&domain.parse()?, 5)?;
+        kernel
+            .records
+            .configure(&domain.parse()?, &ReplyStyle::coredns(5))?;
         kernel
             .records
             .set(&RecordKey::Addresses("a.b.c.svc".parse()?), Some(&record))?;

@@ -1,83 +1,30 @@
-//! The background audit, against CoreDNS set up in the ways that should and shouldn't trigger it.
+//! The audit of the names in use: what it finds, what it leaves alone, and what it says of itself.
 
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use dnsxdp_tests::RecordType::A;
 use dnsxdp_tests::objects::{Endpoint, Service};
-use dnsxdp_tests::{Agent, Hook, RecordType, Resolver, ResponseCode, Signal, dns, eventually};
+use dnsxdp_tests::{Agent, Hook, Signal, dns, eventually, scenarios, soak};
 
-use crate::site::{Cluster, Site};
+use crate::corefiles::TIME_TO_FIND;
+use crate::site::{Cluster, Comparison, MISSING, OTHER_POD, POD, Site, at_own_site};
 
-const POD: &str = "web-0.web.default.svc.cluster.local";
-const OTHER_POD: &str = "web-1.web.default.svc.cluster.local";
-const MISSING: &str = "legacy.default.svc.cluster.local";
-const REWRITE: &str =
-    "rewrite name exact web-0.web.default.svc.cluster.local web-1.web.default.svc.cluster.local";
-const INTERVAL: Duration = Duration::from_millis(200);
-/// More than the audit waits for with a TTL of 1.
-const PAST_PATIENCE: Duration = Duration::from_secs(9);
-
-type Scenario = fn(&Cluster, &Site) -> Result<()>;
-
-/// The scenarios mostly wait, so they share a cluster and run side by side.
-#[test]
-fn the_kernel_stands_down_for_lasting_disagreement_and_nothing_else() -> Result<()> {
-    let cluster = Cluster::start()?;
-    let service = Service::headless("default", "web");
-    let pods = [0, 1].map(|n| Endpoint::named(&format!("web-{n}"), [10, 244, 0, 1 + n]));
-    cluster.plane.api.put(&service)?;
-    cluster.plane.api.put(&service.slice("0", pods))?;
-
-    let scenarios: [(&str, Scenario); 5] = [
-        ("cache", churn_behind_a_cache_is_no_disagreement),
-        ("rewrite", a_rewrite_stands_everything_down_while_it_lasts),
-        (
-            "always-pass",
-            always_pass_keeps_the_rest_answered_at_a_bounded_rate,
-        ),
-        ("fallthrough", fallthrough_stands_down_only_denials),
-        ("silence", silence_changes_nothing),
-    ];
-    let cluster = &cluster;
-    thread::scope(|scope| {
-        let threads = scenarios.map(|(name, scenario)| {
-            scope.spawn(move || scenario(cluster, &cluster.site()?).context(name))
-        });
-        threads
-            .into_iter()
-            .try_for_each(|thread| thread.join().unwrap())
-    })
+scenarios! {
+    { site: at_own_site() }
+    a_rewrite_that_is_added_and_removed_is_followed,
+    an_idle_node_claims_no_agreement_and_silence_shows,
+    churn_behind_a_cache_is_no_difference,
+    always_pass_keeps_the_rest_answered,
 }
 
-fn start_agent(site: &Site, flags: &str) -> Result<Agent> {
-    let interval = INTERVAL.as_millis();
-    site.start_agent(Hook::Tc, &format!("--audit-interval {interval}ms {flags}"))
-}
-
-/// Whether the kernel answers a pod's name, and whether it denies a missing one.
-fn serving(site: &Site) -> Result<(bool, bool)> {
-    let status = |name| {
-        let reply = site.kernel(name, RecordType::A)?;
-        anyhow::Ok(reply.map(|reply| reply.metadata.response_code))
-    };
-    Ok((
-        status(OTHER_POD)? == Some(ResponseCode::NoError),
-        status("x.nowhere.svc.cluster.local")? == Some(ResponseCode::NXDomain),
-    ))
-}
-
-fn wait_until_serving(site: &Site, agent: &Agent, expected: (bool, bool)) -> Result<()> {
-    eventually(&format!("answers and denials are {expected:?}"), || {
-        ensure!(serving(site)? == expected, "{}", agent.logs());
+fn wait_for_state(site: &Site, state: &str) -> Result<()> {
+    eventually(&format!("the audit's state is {state}"), || {
+        let status = site.status()?;
+        ensure!(status["audit"]["answers"]["state"] == state, "{status}");
         Ok(())
     })
-}
-
-/// The gauges of answers and of denials.
-fn stood_down(agent: &Agent) -> Result<(u64, u64)> {
-    let gauge = |scope| agent.metric(&format!(r#"dnsxdp_audit_stood_down{{scope="{scope}"}}"#));
-    Ok((gauge("answers")?, gauge("denials")?))
 }
 
 fn checks(agent: &Agent, result: &str) -> Result<u64> {
@@ -86,163 +33,135 @@ fn checks(agent: &Agent, result: &str) -> Result<u64> {
     ))
 }
 
-fn never_stood_down(agent: &Agent) -> Result<()> {
-    ensure!(!agent.logs().contains("standing down"), "{}", agent.logs());
-    Ok(())
-}
-
-fn a_rewrite_stands_everything_down_while_it_lasts(_: &Cluster, site: &Site) -> Result<()> {
+fn a_rewrite_that_is_added_and_removed_is_followed(_: &Cluster, site: &Site) -> Result<()> {
     let coredns = site.start_coredns(&site.corefile("ttl 1", ""))?;
-    let agent = start_agent(site, "--answer cluster")?;
-    wait_until_serving(site, &agent, (true, true))?;
+    let agent = site.start_agent(Hook::NativeXdp, "--audit-interval 200ms")?;
+    site.wait_same(POD, A)?;
+    wait_for_state(site, "agreed")?;
 
     drop(coredns);
-    let changed = Instant::now();
-    let coredns = site.start_coredns(&site.corefile("ttl 1", REWRITE))?;
-    wait_until_serving(site, &agent, (false, false))?;
-    assert!(changed.elapsed() > Duration::from_secs(6));
-    assert_eq!(stood_down(&agent)?, (1, 0));
+    let rewrite = format!("rewrite name {POD} {OTHER_POD}");
+    let coredns = site.start_coredns(&site.corefile("ttl 1", &rewrite))?;
+    eventually("the name passes", || {
+        ensure!(site.kernel(POD, A)?.is_none(), "{}", agent.logs());
+        Ok(())
+    })?;
     agent.wait_for_log(&format!(
-        "standing down answers: A {POD}: dnsxdp has 10.244.0.1, the cluster's DNS 10.244.0.2"
+        "setting aside the A records of default/web, whose queries now pass: \
+         A {POD}: dnsxdp has 10.244.0.1, the cluster's DNS 10.244.0.2"
     ))?;
-    // Other names agree all along, which is no reason to resume.
-    sleep(INTERVAL * 10);
-    assert!(!agent.logs().contains("resuming"), "{}", agent.logs());
+    wait_for_state(site, "differs")?;
 
     drop(coredns);
     let _coredns = site.start_coredns(&site.corefile("ttl 1", ""))?;
-    wait_until_serving(site, &agent, (true, true))?;
-    assert_eq!(stood_down(&agent)?, (0, 0));
-    agent.wait_for_log("resuming answers")
+    site.wait_same(POD, A)?;
+    agent.wait_for_log("resuming the A records of default/web")?;
+    wait_for_state(site, "agreed")
 }
 
-fn always_pass_keeps_the_rest_answered_at_a_bounded_rate(_: &Cluster, site: &Site) -> Result<()> {
-    let coredns = site.start_coredns(&site.corefile("ttl 1", &format!("{REWRITE}\nlog")))?;
-    let listed = format!("{POD},{MISSING},corp.cluster.local");
-    let agent = start_agent(site, &format!("--answer cluster --always-pass {listed}"))?;
-    wait_until_serving(site, &agent, (true, true))?;
-    for name in [
-        POD,
-        MISSING,
-        "corp.cluster.local",
-        "a.b.c.d.CORP.cluster.local",
-    ] {
-        assert_eq!(site.kernel(name, RecordType::A)?, None, "{name}");
-    }
-    assert!(site.kernel("xcorp.cluster.local", RecordType::A)?.is_some());
-
-    let queries = || coredns.logs().matches(" tcp ").count();
-    let (start, before) = (Instant::now(), queries());
-    sleep(PAST_PATIENCE);
-    let asked = (queries() - before) as u128;
-    let intervals = start.elapsed().as_millis() / INTERVAL.as_millis();
-    assert!(
-        (10..=6 * intervals).contains(&asked),
-        "{asked} in {intervals} intervals"
-    );
-    assert!(checks(&agent, "agreed")? > 0);
-    never_stood_down(&agent)
-}
-
-fn fallthrough_stands_down_only_denials(_: &Cluster, site: &Site) -> Result<()> {
-    // The next server has one name inside the cluster's domain, which no sample would hit.
-    let server = site.server;
-    let falling = site.corefile("ttl 1\nfallthrough", &format!("forward . {server}:1053"))
-        + &format!(
-            r#"{MISSING}:1053 {{
-                bind {server}
-                template IN A {{
-                    answer "{MISSING}. 1 IN A 10.1.2.3"
-                }}
-            }}
-            .:1053 {{
-                bind {server}
-                template ANY ANY {{
-                    rcode NXDOMAIN
-                }}
-            }}"#
-        );
-    let coredns = site.start_coredns(&falling)?;
-    let agent = start_agent(site, "--answer cluster")?;
-    eventually("denials stand down", || {
-        let reply = Resolver::new(&site.client.netns, server).ask(MISSING, RecordType::A)?;
-        assert_eq!(dns::addresses(&reply).len(), 1, "{reply}");
-        ensure!(stood_down(&agent)? == (0, 1));
-        Ok(())
-    })?;
-    assert_eq!(serving(site)?, (true, false));
-    agent.wait_for_log("standing down denials")?;
-
-    drop(coredns);
-    let coredns = site.start_coredns(&site.corefile("ttl 1", ""))?;
-    wait_until_serving(site, &agent, (true, true))?;
-
-    drop(coredns);
-    let _coredns = site.start_coredns(&falling)?;
-    wait_until_serving(site, &agent, (true, false))
-}
-
-/// The audit meets a refused connection or a time-out at the first DNS address, and SERVFAIL at the
-/// second.
-fn silence_changes_nothing(_: &Cluster, site: &Site) -> Result<()> {
-    let agent = start_agent(
-        site,
-        "--answer cluster --cluster-domain cluster.local --ttl 1",
-    )?;
-    eventually("the audit has tried", || {
-        ensure!(checks(&agent, "inconclusive")? > 10);
-        Ok(())
-    })?;
-    assert_eq!(serving(site)?, (true, false));
-
-    let mut coredns = site.start_coredns(&site.corefile("ttl 1", ""))?;
-    wait_until_serving(site, &agent, (true, true))?;
+fn an_idle_node_claims_no_agreement_and_silence_shows(_: &Cluster, site: &Site) -> Result<()> {
+    let mut coredns = site.start_coredns(&site.corefile("", ""))?;
+    let agent = site.start_agent(Hook::Tc, "--audit-interval 200ms")?;
+    assert_eq!(site.status()?["audit"]["answers"]["state"], "unaudited");
+    assert_eq!(agent.metric("dnsxdp_audit_checks_total")?, 0);
+    site.wait_same(POD, A)?;
+    wait_for_state(site, "agreed")?;
+    wait_for_state(site, "unaudited")?;
 
     coredns.signal(Signal::SIGSTOP)?;
-    let before = checks(&agent, "inconclusive")?;
-    sleep(PAST_PATIENCE);
-    eventually("two rounds have timed out", || {
-        ensure!(checks(&agent, "inconclusive")? > before + 8);
-        Ok(())
-    })?;
-    assert_eq!(serving(site)?, (true, true));
-    never_stood_down(&agent)
+    wait_for_state(site, "unreachable")?;
+    assert_eq!(agent.metric("dnsxdp_upstream_reachable")?, 0);
+    assert!(site.kernel(POD, A)?.is_some());
+    coredns.signal(Signal::SIGCONT)?;
+    agent.wait_for_log("the cluster's DNS replies again")
 }
 
-fn churn_behind_a_cache_is_no_disagreement(cluster: &Cluster, site: &Site) -> Result<()> {
-    let api = &cluster.plane.api;
+fn churn_behind_a_cache_is_no_difference(cluster: &Cluster, site: &Site) -> Result<()> {
     let [once, often] = ["once", "often"].map(|name| Service::headless("default", name));
-    let put = |service: &Service, address: [u8; 4]| {
-        api.put(&service.slice("0", [Endpoint::named("pod", address)]))
-    };
-    for (service, address) in [(&once, [10, 244, 1, 0]), (&often, [10, 244, 2, 0])] {
-        api.put(service)?;
-        put(service, address)?;
-    }
-    let _coredns = site.start_coredns(&site.corefile("ttl 30", "cache 30"))?;
-    // The agent first sees a TTL that has been counted down.
-    sleep(Duration::from_secs(3));
-    let agent = start_agent(site, "")?;
+    let put = |service, address: [u8; 4]| cluster.add(service, [Endpoint::named("pod", address)]);
+    put(&once, [10, 244, 1, 0])?;
+    put(&often, [10, 244, 2, 0])?;
+    let _coredns = site.start_coredns(&site.corefile("ttl 6", "cache 6"))?;
+    let agent = site.start_agent(Hook::Tc, "--audit-interval 100ms")?;
 
     // One name changes right after it is cached, and stays wrong there for a whole TTL. The other
-    // keeps going back and forth.
-    let name = format!("pod.{}", once.domain_name());
-    let cached = || {
-        anyhow::Ok(dns::addresses(
-            &site.coredns().tcp().ask(&name, RecordType::A)?,
-        ))
-    };
-    let old = cached()?;
+    // never stops changing.
+    let names = [&once, &often].map(|service| format!("pod.{}", service.domain_name()));
+    let old = dns::addresses(&site.coredns().ask(&names[0], A)?);
     put(&once, [10, 244, 1, 1])?;
-    assert_eq!(cached()?, old);
-    for second in 0..38 {
-        put(&often, [10, 244, 2, second % 2])?;
-        sleep(Duration::from_secs(1));
+    assert_eq!(dns::addresses(&site.coredns().ask(&names[0], A)?), old);
+    for step in 1..30 {
+        put(&often, [10, 244, 2, step])?;
+        for name in &names {
+            assert!(site.kernel(name, A)?.is_some(), "{}", agent.logs());
+        }
+        sleep(Duration::from_millis(500));
     }
-    assert_ne!(cached()?, old);
     assert!(checks(&agent, "disagreed")? > 10);
-    let reply = site.kernel(POD, RecordType::A)?.context("it passes")?;
-    // Another client may have refilled the cache a moment before the agent asked.
-    assert!((29..=30).contains(&reply.answers[0].ttl), "{reply}");
-    never_stood_down(&agent)
+    assert!(!agent.logs().contains("setting aside"), "{}", agent.logs());
+    Ok(())
+}
+
+fn always_pass_keeps_the_rest_answered(_: &Cluster, site: &Site) -> Result<()> {
+    let _coredns = site.start_coredns(&site.corefile("", ""))?;
+    let listed = [
+        POD,
+        "legacy.default.svc.cluster.local",
+        "corp.cluster.local",
+    ];
+    let flags = format!("--answer all --always-pass {}", listed.join(","));
+    let _agent = site.start_agent(Hook::Tc, &flags)?;
+    for barrier in [
+        MISSING,
+        "xcorp.cluster.local",
+        "ycorp.cluster.local",
+        OTHER_POD,
+    ] {
+        for name in listed.iter().chain(&["a.b.c.d.CORP.cluster.local"]) {
+            assert_eq!(site.kernel(name, A)?, None, "{name}");
+        }
+        site.wait_same(barrier, A)?;
+    }
+    Ok(())
+}
+
+/// All other Services are in use the whole time, each far more than the one that differs.
+#[test]
+fn one_difference_is_found_in_time_in_a_soak_of_busy_services() -> Result<()> {
+    let count: u16 = if soak() { 1000 } else { 100 };
+    let cluster = Cluster::start()?;
+    let mut names = Vec::new();
+    for number in 0..count {
+        let (service, [high, low]) = (
+            Service::headless("default", &format!("s{number}")),
+            number.to_be_bytes(),
+        );
+        cluster.add(&service, [Endpoint::named("p", [10, 244, high, low])])?;
+        names.push(format!("p.{}", service.domain_name()));
+    }
+    let (site, rewritten) = (cluster.site()?, names.remove(0));
+    let rewrite = format!("rewrite name {rewritten} {}", names[0]);
+    let _coredns = site.start_coredns(&site.corefile("ttl 1", &rewrite))?;
+    let agent = site.start_agent(Hook::Tc, "--answer cluster")?;
+
+    let socket = dnsxdp_tests::Resolver::new(&site.client.netns, site.probe).socket()?;
+    let start = Instant::now();
+    loop {
+        let asked = start.elapsed();
+        if site.compare(&rewritten, A)? == Comparison::Passed {
+            break;
+        }
+        ensure!(asked < TIME_TO_FIND, "{}", agent.logs());
+        for name in &names {
+            socket.send(&dns::query(name, A)?.to_vec()?)?;
+            socket.recv(&mut [0; 512])?;
+        }
+        sleep(Duration::from_millis(200));
+    }
+    println!("found among {count} Services after {:?}", start.elapsed());
+    for name in &names {
+        assert_eq!(site.compare(name, A)?, Comparison::Same, "{name}");
+    }
+    assert_eq!(agent.metric("dnsxdp_audit_set_aside")?, 1);
+    Ok(())
 }

@@ -3,10 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result, ensure};
+use dnsxdp_tests::Process;
 use dnsxdp_tests::objects::{Endpoint, Service};
-use dnsxdp_tests::{Agent, CoreDns, Hook, Message, RecordType, Resolver, dns, eventually};
+use dnsxdp_tests::{
+    Agent, CoreDns, Hook, Message, RecordType, Resolver, dns, eventually, scenarios,
+};
 
-use crate::site::Cluster;
+use crate::site::{Cluster, MISSING, POD, Site, at_own_site};
 
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 7);
 
@@ -69,16 +72,102 @@ fn the_agent_learns_and_follows_the_settings_of_coredns() -> Result<()> {
     drop(coredns);
     let _coredns = serve("cluster.local", "ttl 23")?;
     expect(&name("10-244-0-7", "cluster.local"), 23, &by_address)?;
-    assert!(!agent.logs().contains("standing down"), "{}", agent.logs());
-
-    flags_win_over_what_is_learned(&cluster)
+    assert!(!agent.logs().contains("setting aside"), "{}", agent.logs());
+    Ok(())
 }
 
-fn flags_win_over_what_is_learned(cluster: &Cluster) -> Result<()> {
-    let site = cluster.site()?;
+scenarios! {
+    { site: at_own_site() }
+    flags_win_over_what_is_learned,
+    the_ttls_are_those_that_a_cache_has_not_counted_down,
+    a_cache_with_a_lower_limit_for_denials_gives_two_ttls,
+    the_ra_bit_is_that_of_the_clusters_dns,
+}
+
+fn flags_win_over_what_is_learned(cluster: &Cluster, site: &Site) -> Result<()> {
+    cluster.add(
+        &Service::headless("default", "named"),
+        [Endpoint::of_pod("web-abc", ADDRESS)],
+    )?;
     let _coredns = site.start_coredns(&site.corefile("ttl 30", ""))?;
     let _agent = site.start_agent(Hook::Tc, "--ttl 9 --endpoint-pod-names --audit-interval 1h")?;
-    let reply = site.kernel("web-abc.web.default.svc.cluster.local", RecordType::A)?;
+    let reply = site.kernel("web-abc.named.default.svc.cluster.local", RecordType::A)?;
     assert_eq!(reply.context("it passes")?.answers[0].ttl, 9);
+    Ok(())
+}
+
+/// The TTLs of an answer, of NODATA and of NXDOMAIN.
+fn ttls(site: &Site) -> Result<Vec<u32>> {
+    let questions = [
+        (POD, RecordType::A),
+        (POD, RecordType::AAAA),
+        (MISSING, RecordType::A),
+    ];
+    let replies = questions.map(|(name, kind)| site.wait_answered(name, kind));
+    let ttl = |reply: Result<Message>| Ok(reply?.all_sections().next().context("empty")?.ttl);
+    replies.into_iter().map(ttl).collect()
+}
+
+fn the_ttls_are_those_that_a_cache_has_not_counted_down(_: &Cluster, site: &Site) -> Result<()> {
+    let _coredns = site.start_coredns(&site.corefile("ttl 30", "cache 10"))?;
+    // Other clients have filled the cache with all that the agent will ask for by name.
+    eventually("the cache has counted down", || {
+        for name in ["kubernetes.default.svc.cluster.local", MISSING] {
+            let reply = site.coredns().ask(name, RecordType::A)?;
+            ensure!(reply.all_sections().all(|record| record.ttl < 9), "{reply}");
+        }
+        Ok(())
+    })?;
+    let agent = site.start_agent(Hook::Tc, "--answer cluster --audit-interval 100ms")?;
+    let rounds = || agent.metric(r#"dnsxdp_upstream_queries_total{purpose="learning"}"#);
+    let first = rounds()?;
+    while rounds()? < first + 10 {
+        assert_eq!(ttls(site)?, [10, 10, 10]);
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    assert_eq!(
+        agent
+            .logs()
+            .matches("settings of the cluster's DNS")
+            .count(),
+        1
+    );
+    Ok(())
+}
+
+/// As NodeLocal DNSCache is set up.
+fn a_cache_with_a_lower_limit_for_denials_gives_two_ttls(_: &Cluster, site: &Site) -> Result<()> {
+    let cache = "cache {\nsuccess 9984 12\ndenial 9984 5\n}";
+    let _coredns = site.start_coredns(&site.corefile("ttl 30", cache))?;
+    let _agent = site.start_agent(Hook::Tc, "--answer cluster --audit-interval 100ms")?;
+    eventually("the TTL of answers is the highest seen", || {
+        let ttls = ttls(site)?;
+        assert_eq!(ttls[1..], [5, 5]);
+        ensure!(ttls[0] == 12, "{ttls:?}");
+        Ok(())
+    })
+}
+
+/// The old kube-dns has dnsmasq in front, which sets RA.
+fn the_ra_bit_is_that_of_the_clusters_dns(cluster: &Cluster, site: &Site) -> Result<()> {
+    let (netns, server) = (&cluster.node.netns, site.server);
+    let _coredns = CoreDns::spawn(netns, &site.corefile("", "").replace(".:53", ".:1053"))?;
+    let mut dnsmasq = netns.command("dnsmasq")?;
+    dnsmasq.args("-k -C /dev/null -x /dev/null -u root --no-resolv --no-hosts -c 0 -z".split(' '));
+    dnsmasq.args([
+        format!("--listen-address={server}"),
+        format!("--server={server}#1053"),
+    ]);
+    let _dnsmasq = Process::spawn(dnsmasq)?;
+    let _agent = site.start_agent(Hook::Tc, "--answer cluster")?;
+    for (name, kind) in [
+        (POD, RecordType::A),
+        (POD, RecordType::AAAA),
+        (MISSING, RecordType::A),
+    ] {
+        let reply = site.wait_answered(name, kind)?;
+        assert!(reply.metadata.recursion_available, "{reply}");
+        site.wait_same(name, kind)?;
+    }
     Ok(())
 }

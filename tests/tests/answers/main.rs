@@ -1,8 +1,12 @@
 //! The real agent beside a real API server and real CoreDNS: it must learn CoreDNS's settings, give
-//! CoreDNS's answers, and stand down where it can't.
+//! CoreDNS's answers, and pass where it can't.
 
 mod audit;
+mod cache;
 mod churn;
+mod corefiles;
+mod denials;
 mod differential;
 mod learning;
+mod oracle;
 mod site;

@@ -50,7 +50,8 @@ pub fn respond_quickly<const OPT: usize, R>(
     let now = maps.now();
     check(now < read_once(&settings.lease))?;
     check(now >= read_once(&settings.sample_until))?;
-    check(read_once(&settings.flags) & (flag::DRY_RUN | flag::NO_SHORTCUT) == 0)?;
+    let off = flag::DRY_RUN | flag::NO_SHORTCUT | flag::paused(TYPE_A);
+    check(read_once(&settings.flags) & off == 0)?;
     let index = hook.interface();
     let mut frame = hook.frame();
     let headers: &Headers = frame.peek()?;
@@ -73,7 +74,7 @@ pub fn respond_quickly<const OPT: usize, R>(
     let query = CheckedQuery::<OPT> { len, sums };
 
     if head != Head::EMPTY && kind == type_and_class(TYPE_A) {
-        let reply_header = sections::reply_header(NO_ERROR, 1, 0);
+        let reply_header = sections::reply_header(NO_ERROR, 1, 0, settings);
         let record = sections::a_record(head.address(), settings);
         return Some(if send::<16, _, _, _>(hook, query, reply_header, record)? {
             then(Outcome::Records)
@@ -82,11 +83,12 @@ pub fn respond_quickly<const OPT: usize, R>(
         });
     }
     let flags = read_once(&settings.flags);
-    check(flags & flag::ALL_TYPES != 0)?;
+    check(flags & (flag::ALL_TYPES | flag::paused(TYPE_AAAA)) == flag::ALL_TYPES)?;
     let stem_len = name::stem_len(len - OPT, settings)?;
     let (code, outcome) = if head == Head::EMPTY {
         check(kind == type_and_class(TYPE_A) || kind == type_and_class(TYPE_AAAA))?;
-        check(flags & (flag::DENY | flag::SPARE_SUFFIXES) == flag::DENY)?;
+        let needs_tables = flag::SPARE_SUFFIXES | flag::CONFIRM | flag::CACHE_IN_USE;
+        check(flags & (flag::DENY | needs_tables) == flag::DENY)?;
         check(name::cannot_exist(&mut frame, stem_len, maps, settings)?)?;
         (NAME_ERROR, Outcome::NxDomain)
     } else {
@@ -94,7 +96,7 @@ pub fn respond_quickly<const OPT: usize, R>(
         check(!head.has_ipv6())?;
         (NO_ERROR, Outcome::NoData)
     };
-    let reply_header = sections::reply_header(code, 0, 1);
+    let reply_header = sections::reply_header(code, 0, 1, settings);
     let record = sections::soa_record(stem_len, settings);
     let written = send::<SOA_LEN, _, _, _>(hook, query, reply_header, record)?;
     Some(then(if written { outcome } else { Outcome::Fault }))

@@ -3,7 +3,7 @@
 use super::headers::{Headers, NAME};
 use crate::checksum::Sum;
 use crate::hash::{END, hash};
-use crate::layout::{Head, STEM_WORDS, Settings, find_in_chunk};
+use crate::layout::{Head, STEM_WORDS, Settings, find_in_chunk, wants_audit};
 use crate::raw::{Frame, Pair, compute_now, opaque, read, read_once};
 use crate::responder::environment::{Hook, Maps};
 use crate::responder::question::{OPT_HEADER, bare_opt};
@@ -84,6 +84,8 @@ fn find_with<const WORDS: usize>(
     // The words are not case-folded: a name with capitals is not found, and the full path answers it.
     let word = |stem, at| if at < whole { read(stem, at * 8) } else { last };
     let hash = compute_now(hash(settings.seed, (0..WORDS).map(|at| word(stem, at))));
+    // Only the full path reports.
+    check(!wants_audit(settings, hash))?;
     let chunk = likely(lookup::chunk(hash, maps, settings))?;
 
     let stem = words::<WORDS>(hook.frame())?;

@@ -3,7 +3,8 @@
 use hickory_proto::rr::RecordType;
 
 use crate::kernel::{Outcome, RecordSet};
-use crate::zone::{Domain, Level, Question, Reply, Stem, judge};
+use crate::upstream::Deny;
+use crate::zone::{Domain, Level, Question, Reply, Stem, is_cached_type, judge};
 
 /// A query that passed, with the agent's settings and what its maps hold now.
 pub struct PassedQuery<'a> {
@@ -14,8 +15,8 @@ pub struct PassedQuery<'a> {
     pub level: Level,
     /// The kernel's records of this name, of any type.
     pub held: &'a [RecordSet],
-    /// The kernel gives NXDOMAIN now.
-    pub denies: bool,
+    /// The grounds on which the kernel gives NXDOMAIN now, if it does.
+    pub denies: Option<Deny>,
     /// Some record found no room in the maps.
     pub is_full: bool,
 }
@@ -23,7 +24,7 @@ pub struct PassedQuery<'a> {
 impl PassedQuery<'_> {
     pub fn advice(&self) -> &'static str {
         match self.outcome {
-            Outcome::DryRun => "dropping --dry-run",
+            Outcome::DryRun | Outcome::DryRunDenial => "dropping --dry-run",
             Outcome::OtherAddress => "--dns-address, if the query went to the cluster's DNS",
             Outcome::Interface => "a policy or label: see dnsxdp status",
             Outcome::Source => "--allow-from",
@@ -40,8 +41,7 @@ impl PassedQuery<'_> {
         let question = Question::with_edns(self.name, self.kind);
         let at = |level| judge(&question, reply.as_ref(), level, self.domain);
         match at(Level::Cluster) {
-            Outcome::Type => "nothing: the kernel never answers this type",
-            Outcome::OtherZone => "nothing: the name is outside the cluster",
+            Outcome::Type | Outcome::OtherZone => self.by_cache(),
             Outcome::NoRecord => self.without_record(),
             Outcome::TooLarge => "fewer addresses",
             _ if at(self.level).is_answer() => {
@@ -51,22 +51,37 @@ impl PassedQuery<'_> {
         }
     }
 
+    /// For a query that only the cluster's DNS has the reply to.
+    fn by_cache(&self) -> &'static str {
+        match self.level {
+            _ if !is_cached_type(self.kind) => "nothing: the kernel keeps no reply of this type",
+            Level::All => "asking again, unless the reply is of a kind that is never cached",
+            _ => "--answer all",
+        }
+    }
+
     /// The maps don't show which Services exist, so the name's shape has to tell.
     fn without_record(&self) -> &'static str {
         let stem = self.domain.stem_of(self.name);
         let service = stem.as_ref().and_then(Stem::split_service);
         match (self.kind, self.level, service) {
             (RecordType::PTR, Level::PodA, _) => "--answer headless, for a headless Service's pod",
-            (RecordType::PTR, ..) => "nothing: the address isn't of headless Services' pods alone",
-            _ if !self.held.is_empty() => {
-                "nothing: the kernel has SRV records only for headless Services and their ports"
-            }
-            _ if !stem.as_ref().is_some_and(Stem::is_deniable) => {
-                "nothing: only the cluster's DNS knows such names"
+            (RecordType::PTR, ..) => self.by_cache(),
+            _ if !self.held.is_empty() || !stem.as_ref().is_some_and(Stem::is_deniable) => {
+                self.by_cache()
             }
             _ if self.is_full => "a higher --max-records, perhaps",
-            (_, Level::Cluster, _) if !self.denies => "NXDOMAIN, which is off: see dnsxdp status",
-            (_, Level::Cluster, _) => "nothing: the pod may not exist yet; see dnsxdp explain",
+            (_, Level::Cluster | Level::All, _) if self.denies.is_none() => {
+                "NXDOMAIN, which is off: see dnsxdp status"
+            }
+            (_, Level::Cluster | Level::All, None | Some((_, None)))
+                if self.denies == Some(Deny::Confirmed) =>
+            {
+                "asking again, if the cluster's DNS denies the name; else see dnsxdp explain"
+            }
+            (_, Level::Cluster | Level::All, _) => {
+                "nothing: the pod may not exist yet; see dnsxdp explain"
+            }
             (RecordType::SRV, Level::PodA, Some(_)) => "--answer headless, for a headless Service",
             (.., Some((_, Some(_)))) => "--answer cluster, unless the name's Service exists",
             _ => "--answer cluster",
@@ -77,7 +92,7 @@ impl PassedQuery<'_> {
 #[cfg(test)]
 mod tests {
     use Level::{Cluster, Headless, PodA};
-    use RecordType::{A, AAAA, SRV, TXT};
+    use RecordType::{A, AAAA, MX, SRV};
 
     use super::*;
 
@@ -96,14 +111,16 @@ mod tests {
         for (name, kind, level, expected) in [
             (HELD, AAAA, PodA, "--answer headless"),
             (HELD, A, PodA, "nothing: the pod didn't exist yet"),
-            (HELD, SRV, Cluster, "nothing: the kernel has SRV"),
-            (HELD, TXT, PodA, "nothing: the kernel never"),
+            (HELD, SRV, Cluster, "--answer all"),
+            (HELD, MX, PodA, "nothing: the kernel keeps no"),
             ("s.ns.svc.c.local", A, PodA, "--answer cluster"),
             ("a.com.c.local", AAAA, Headless, "--answer cluster"),
             ("a.b.c.svc.c.local", A, PodA, "--answer cluster, unless"),
             ("a.b.c.svc.c.local", A, Cluster, "nothing: the pod may not"),
-            ("s.svc.c.local", A, PodA, "nothing: only the cluster's"),
-            ("ac.local", AAAA, PodA, "nothing: the name is outside"),
+            ("s.svc.c.local", A, PodA, "--answer all"),
+            ("ac.local", AAAA, PodA, "--answer all"),
+            ("ac.local", AAAA, Level::All, "asking again, unless"),
+            ("a.com.c.local", A, Cluster, "asking again, if"),
         ] {
             let passed = PassedQuery {
                 name,
@@ -112,7 +129,7 @@ mod tests {
                 held: if name == HELD { &sets } else { &[] },
                 outcome: Outcome::NoRecord,
                 domain: &"c.local".parse().unwrap(),
-                denies: true,
+                denies: Some(Deny::Confirmed),
                 is_full: false,
             };
             let advice = passed.advice();

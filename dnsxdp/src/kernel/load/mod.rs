@@ -5,6 +5,7 @@ mod preflight;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, IterableMap, MapData, ProgramArray};
@@ -15,12 +16,14 @@ use dnsxdp_ebpf::layout::{Settings, Suffix, flag};
 use ipnet::IpNet;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use super::clock::Tick;
 use super::encode;
 use super::mapping::{Mapping, setting};
 use super::pins::Pins;
-use super::read::QueryCounters;
-use super::tables::{TABLES, take_map};
-use super::write::{Control, Interfaces, Records};
+use super::read::{CacheReader, QueryCounters};
+use super::reports::{AuditFilter, ReportRing};
+use super::tables::{TABLES, Table, take_map};
+use super::write::{CacheWriter, Control, Interfaces, Records};
 use crate::zone::Level;
 
 pub use preflight::preflight;
@@ -31,6 +34,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/dn
 pub struct Config {
     pub level: Level,
     pub max_records: u32,
+    /// The most entries of the cache.
+    pub cache_size: u32,
     pub allow_from: Vec<IpNet>,
     pub dry_run: bool,
     /// Whether to load the XDP program. Verifying it is half the cost of a start.
@@ -51,6 +56,8 @@ impl Config {
             "pointers" if self.level >= Level::Headless => self.max_records,
             "answers" if self.level >= Level::Headless => share,
             "services" if self.level >= Level::Cluster => share,
+            // Most entries take one block. The rest is for long names and long replies.
+            "cache" if self.level >= Level::Cluster => self.cache_size * 3 / 2 + 16,
             _ => 1,
         }
     }
@@ -82,6 +89,9 @@ pub struct Kernel {
     pub interfaces: Interfaces,
     pub control: Control,
     pub records: Records,
+    pub cache: CacheWriter,
+    pub reports: ReportRing,
+    pub audit_filter: AuditFilter,
     pub counters: QueryCounters,
     /// Hands the programs' messages to the `log` crate when flushed.
     pub log: EbpfLogger<&'static dyn log::Log>,
@@ -134,6 +144,12 @@ impl Loader {
         let settings = Arc::new(Mapping::new::<Settings>(settings.map())?);
         settings.set(setting!(seed), config.seed);
         settings.set_flag(flag::ALL_TYPES, config.level >= Level::Headless);
+        settings.set_flag(flag::OTHER_NAMES, config.level == Level::All);
+        let tick = Tick::measure()?;
+        settings.set(
+            setting!(jiffies_per_second),
+            tick.count(Duration::from_secs(1)),
+        );
         settings.set_flag(flag::DRY_RUN, config.dry_run);
         let arpa = Suffix::new(&encode::name("arpa")).context("`arpa` fits")?;
         settings.write(setting!(arpa), &arpa);
@@ -142,6 +158,13 @@ impl Loader {
         Ok(Kernel {
             interfaces: Interfaces(settings.clone()),
             control: Control::new(settings.clone(), clock, dns_map, &config.allow_from)?,
+            cache: CacheWriter::new(CacheReader {
+                table: Table(take_map(&mut ebpf, "cache")?),
+                settings: settings.clone(),
+                tick,
+            }),
+            reports: ReportRing(take_map(&mut ebpf, "reports")?),
+            audit_filter: AuditFilter(settings.clone()),
             records: Records::new(&mut ebpf, settings, config.seed)?,
             counters: QueryCounters(take_map(&mut ebpf, "counters")?),
             log: EbpfLogger::init(&mut ebpf)?,

@@ -1,6 +1,7 @@
 //! Reads a running agent's maps through their pins, which takes no more privilege than loading.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -8,6 +9,7 @@ use aya::Pod;
 use aya::maps::{HashMap, Map, MapData, MapError};
 use dnsxdp_ebpf::layout::{self, Settings};
 
+use super::cache::CacheReader;
 use super::counters::QueryCounters;
 use super::sampler::Sampler;
 use crate::kernel::clock::Tick;
@@ -15,10 +17,11 @@ use crate::kernel::encode;
 use crate::kernel::mapping::{Mapping, setting};
 use crate::kernel::pins::{STATUS, is_locked};
 use crate::kernel::status_map::StatusMap;
+use crate::kernel::tables::Table;
 
 pub struct Inspector {
     dir: PathBuf,
-    settings: Mapping,
+    settings: Arc<Mapping>,
     settings_id: u32,
     tick: Tick,
 }
@@ -37,7 +40,7 @@ impl Inspector {
         let settings = open_pin(dir, "settings")?;
         Ok(Self {
             dir: dir.to_owned(),
-            settings: Mapping::new::<Settings>(&settings)?,
+            settings: Arc::new(Mapping::new::<Settings>(&settings)?),
             settings_id: settings.info()?.id(),
             tick: Tick::measure()?,
         })
@@ -79,9 +82,17 @@ impl Inspector {
         layout::key(self.settings.get(setting!(seed)), &encode::labels(stem))
     }
 
-    /// Opens one of the five tables, whose values are of type `V`.
+    /// Opens one of the tables, whose values are of type `V`.
     pub fn table<V: Pod>(&self, name: &str) -> Result<HashMap<MapData, u64, V>> {
         self.map(name)
+    }
+
+    pub fn cache(&self) -> Result<CacheReader> {
+        Ok(CacheReader {
+            table: Table(self.table("cache")?),
+            settings: self.settings.clone(),
+            tick: self.tick,
+        })
     }
 
     /// Takes the ring over from any other sampler, such as a `dnsxdp top` that was left running.

@@ -1,10 +1,12 @@
 //! Reads the maps, for the agent's metrics and for the commands that inspect a running agent.
 
+mod cache;
 mod contents;
 mod counters;
 mod inspector;
 mod sampler;
 
+pub use cache::{CacheReader, Cached};
 pub use contents::{Contents, RecordSet};
 pub use counters::{Counts, QueryCounters};
 pub use inspector::Inspector;

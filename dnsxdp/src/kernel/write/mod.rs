@@ -1,5 +1,6 @@
 //! Writes the maps. Each map, and each field of `settings`, has one writer.
 
+mod cache;
 mod control;
 mod fast_table;
 mod interfaces;
@@ -7,6 +8,7 @@ mod records;
 mod services;
 mod table;
 
+pub use cache::CacheWriter;
 pub use control::{Control, Roles};
 pub use interfaces::{Admission, Interfaces};
-pub use records::Records;
+pub use records::{Records, Restrictions};

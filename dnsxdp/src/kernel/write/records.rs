@@ -1,23 +1,37 @@
 //! Keeps the maps of records equal to the zone.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
-use dnsxdp_ebpf::layout::{self, Answer, Head, LargeRecord, Name, Pointer, Slot, Suffix};
-use dnsxdp_ebpf::responder::{TYPE_PTR, TYPE_SRV};
+use dnsxdp_ebpf::layout::{
+    self, Answer, Head, LargeRecord, Name, Pointer, Slot, Suffix, flag, type_bit,
+};
+use dnsxdp_ebpf::responder::{TYPE_A, TYPE_PTR, TYPE_SRV};
+use hickory_proto::rr::RecordType;
 
 use super::fast_table::{BpfMemory, FastTable, slot_stem};
 use super::services::Services;
 use super::table::{Occupancy, TableWriter};
+use crate::k8s::objects::Key;
 use crate::kernel::encode::{self, Body};
 use crate::kernel::mapping::{Mapping, setting};
 use crate::kernel::status_map::Usage;
 use crate::kernel::tables::take_map;
-use crate::zone::{Domain, Record, RecordKey, Zone, reverse_name};
+use crate::zone::{Domain, Record, RecordKey, ReplyStyle, Stem, Zone, reverse_name};
 
-/// The writer of the five tables and the fast table. An error from any method means that an outdated
+/// What the audit keeps the responder from serving.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Restrictions {
+    /// Services whose records of one type pass.
+    pub set_aside: BTreeSet<(Key, RecordType)>,
+    /// Types whose records all pass. They are still reported, so that the audit can go on.
+    pub paused: BTreeSet<RecordType>,
+}
+
+/// The writer of the zone's tables and the fast table. An error from any method means that an outdated
 /// record may be left in the kernel, so the agent must exit.
 pub struct Records {
     settings: Arc<Mapping>,
@@ -30,6 +44,7 @@ pub struct Records {
     pointers: TableWriter<Pointer>,
     answers: TableWriter<Answer>,
     services: Services,
+    set_aside: BTreeSet<(Key, RecordType)>,
 }
 
 impl Records {
@@ -52,6 +67,7 @@ impl Records {
             pointers: TableWriter::take(ebpf)?,
             answers: TableWriter::take(ebpf)?,
             services: Services::new(settings.clone(), TableWriter::take(ebpf)?),
+            set_aside: BTreeSet::new(),
             settings,
         })
     }
@@ -67,17 +83,23 @@ impl Records {
         .into_iter()
     }
 
-    /// Sets the domain and the TTL. Stored records contain both, so [`resync`](Self::resync)
+    /// Sets the domain and the style. Stored records contain the domain and the TTL, so [`resync`](Self::resync)
     /// afterwards. The domain may change only while there is no lease.
-    pub fn configure(&mut self, domain: &Domain, ttl: u32) -> Result<()> {
+    pub fn configure(&mut self, domain: &Domain, style: &ReplyStyle) -> Result<()> {
         let suffix = Suffix::new(&encode::name(domain.as_str()));
         let suffix = suffix.context("the cluster's domain is longer than 126 characters")?;
         self.settings
-            .set_flag(layout::flag::NO_SHORTCUT, suffix.defeats_shortcut());
+            .set_flag(flag::NO_SHORTCUT, suffix.defeats_shortcut());
         self.settings.write(setting!(domain), &suffix);
-        // The responder reads 16 bits of the TTL, and a lower TTL is never wrong.
-        let ttl = ttl.min(u16::MAX.into());
+        // The responder reads 16 bits of a TTL, and a lower TTL is never wrong.
+        let [ttl, negative_ttl] = [style.ttl, style.negative_ttl].map(|it| it.min(u16::MAX.into()));
         self.settings.set(setting!(ttl), ttl.into());
+        self.settings
+            .set(setting!(negative_ttl), negative_ttl.into());
+        self.settings
+            .write(setting!(soa_timers), &layout::soa_timers(style.soa_timers));
+        let flags = layout::reply_flags(style.authoritative, style.recursion_available);
+        self.settings.set(setting!(reply_flags), flags);
         (self.domain, self.ttl) = (domain.clone(), ttl);
         Ok(())
     }
@@ -85,6 +107,31 @@ impl Records {
     /// Lets the responder answer NXDOMAIN, which it does only while no Service is left out.
     pub fn allow_denials(&mut self, allowed: bool) {
         self.services.allow_denials(allowed);
+    }
+
+    /// Limits denials to those that the cache holds.
+    pub fn confirm_denials(&mut self, confirm: bool) {
+        self.settings.set_flag(flag::CONFIRM, confirm);
+    }
+
+    /// Rewrites the records of the Services for which `new` differs from the present restrictions.
+    pub fn restrict(&mut self, new: &Restrictions, zone: &Zone) -> Result<()> {
+        use RecordType::{A, AAAA, PTR, SRV};
+        let old = std::mem::replace(&mut self.set_aside, new.set_aside.clone());
+        for (service, _) in old.symmetric_difference(&new.set_aside) {
+            for key in zone.keys_of(service) {
+                self.set(&key, zone.lookup(&key).as_ref())?;
+            }
+        }
+        for kind in [A, AAAA, SRV, PTR] {
+            (self.settings).set_flag(flag::paused(kind.into()), new.paused.contains(&kind));
+        }
+        Ok(())
+    }
+
+    fn is_set_aside(&self, stem: &Stem, kind: RecordType) -> bool {
+        let listed = |(service, _)| self.set_aside.contains(&(service, kind));
+        !self.set_aside.is_empty() && stem.split_service().is_some_and(listed)
     }
 
     pub fn denies(&self) -> bool {
@@ -201,20 +248,29 @@ impl Records {
                 Ok(())
             }
             (RecordKey::Service(stem), None) => self.services.remove(key, stem),
-            (RecordKey::Addresses(_), Some(Record::Addresses { v4, v6 })) => {
-                self.set_addresses(key, name, v4, v6)
+            (RecordKey::Addresses(stem), Some(Record::Addresses { v4, v6 })) => {
+                let kinds = [RecordType::A, RecordType::AAAA].into_iter();
+                let aside = kinds.filter(|kind| self.is_set_aside(stem, *kind));
+                let aside = aside.map(|kind| type_bit(kind.into())).sum();
+                self.set_addresses(key, name, v4, v6, aside)
             }
             (RecordKey::Addresses(_), _) => {
                 self.fast.remove(key);
                 self.small.remove(key)?;
                 self.large.remove(key)
             }
-            (RecordKey::Srv(_), Some(Record::Srv { targets, extra })) => {
+            (RecordKey::Srv(stem), Some(Record::Srv { targets, extra }))
+                if !self.is_set_aside(stem, RecordType::SRV) =>
+            {
                 let body = Body::srv(&full, targets, extra, &self.domain, self.ttl);
                 self.set_answer(key, TYPE_SRV, name, body)
             }
             (RecordKey::Srv(_), _) => self.set_answer(key, TYPE_SRV, name, None),
-            (RecordKey::Ptr(_), Some(Record::Ptr(targets))) => {
+            (RecordKey::Ptr(_), Some(Record::Ptr(targets)))
+                if !targets
+                    .iter()
+                    .any(|it| self.is_set_aside(it, RecordType::PTR)) =>
+            {
                 self.set_pointer(key, name, Body::ptr(targets, &self.domain, self.ttl))
             }
             (RecordKey::Ptr(_), _) => self.set_pointer(key, name, None),
@@ -227,22 +283,25 @@ impl Records {
         name: Name,
         v4: &[Ipv4Addr],
         v6: &[Ipv6Addr],
+        set_aside: u16,
     ) -> Result<()> {
         let v4: Vec<_> = v4.iter().map(Ipv4Addr::octets).collect();
         let v6: Vec<_> = v6.iter().map(Ipv6Addr::octets).collect();
-        let record = layout::Record::new(name, &v4, &v6);
+        let record = layout::Record::new(name, &v4, &v6, set_aside);
         let is_large = record.shape.large != 0;
         // The responder follows the small record to the large one, so the large one is written first.
         if is_large {
-            self.large.set(key, &LargeRecord::new(name, &v4, &v6))?;
+            self.large
+                .set(key, &LargeRecord::new(name, &v4, &v6, set_aside))?;
         }
         let stored = self.small.set(key, &record)?;
         if !is_large || !stored {
             self.large.remove(key)?;
         }
         match (&v4[..], slot_stem(&encode::labels(name.stem))) {
-            (&[address], Some(stem)) if stored => {
-                let Head(head) = Head::new(key, address, !v6.is_empty());
+            (&[address], Some(stem)) if stored && set_aside & type_bit(TYPE_A) == 0 => {
+                // A slot that says "has IPv6" leaves AAAA to `records`.
+                let Head(head) = Head::new(key, address, !v6.is_empty() || set_aside != 0);
                 self.fast.set(key, &Slot { head, stem });
             }
             _ => self.fast.remove(key),

@@ -1,4 +1,4 @@
-//! Writes one of the five tables, and remembers the keys that found no room in it.
+//! Writes one of the zone's tables, and remembers the keys that found no room in it.
 
 use std::collections::HashSet;
 
@@ -6,10 +6,7 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use nix::errno::Errno;
 
-use crate::kernel::tables::{Table, Value, take_map};
-
-const BPF_ANY: u64 = 0;
-const BPF_NOEXIST: u64 = 1;
+use crate::kernel::tables::{BPF_ANY, BPF_NOEXIST, Table, Value, take_map};
 
 /// How full a table is.
 pub(super) struct Occupancy {

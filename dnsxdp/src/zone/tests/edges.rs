@@ -189,14 +189,15 @@ fn always_pass_removes_records_and_protects_names_from_denial() {
 }
 
 #[test]
-fn a_sample_reaches_every_record_that_answers() {
+fn the_keys_of_a_service_reach_each_of_its_records() {
     let endpoints = vec![hostname("10.0.0.1", "x"), pod("fd00::2", "p")];
     let zone = headless(rules(Level::Headless), vec![slice("s", "a", endpoints)]);
-    let rng = &mut fastrand::Rng::with_seed(1);
-    let mut drawn: Vec<_> = (0..200).flat_map(|_| zone.sample(3, rng)).collect();
-    drawn.sort();
-    drawn.dedup();
-    assert_eq!(drawn, records(&zone).into_keys().collect::<Vec<_>>());
+    let keys = zone.keys_of(&super::Key::new("ns", "a"));
+    let all: Vec<_> = records(&zone).into_keys().collect();
+    assert!(
+        all.len() > 4 && all.iter().all(|key| keys.contains(key)),
+        "{keys:?}"
+    );
 }
 
 #[test]

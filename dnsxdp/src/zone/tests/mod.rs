@@ -14,7 +14,7 @@ use crate::k8s::objects::{
     ServiceKind,
 };
 
-fn rules(level: Level) -> Rules {
+pub fn rules(level: Level) -> Rules {
     Rules {
         level,
         domain: Domain::cluster_local(),
@@ -24,7 +24,7 @@ fn rules(level: Level) -> Rules {
     }
 }
 
-fn service(name: &str, kind: ServiceKind) -> Service {
+pub fn service(name: &str, kind: ServiceKind) -> Service {
     Service {
         key: Key::new("ns", name),
         kind,
@@ -42,7 +42,7 @@ fn port(name: &str, number: Option<u16>) -> EndpointPort {
 }
 
 /// A slice with the port `http`.
-fn slice(name: &str, service: &str, endpoints: Vec<Endpoint>) -> EndpointSlice {
+pub fn slice(name: &str, service: &str, endpoints: Vec<Endpoint>) -> EndpointSlice {
     EndpointSlice {
         key: Key::new("ns", name),
         service: Some(service.into()),
@@ -53,7 +53,7 @@ fn slice(name: &str, service: &str, endpoints: Vec<Endpoint>) -> EndpointSlice {
     }
 }
 
-fn endpoint(address: &str, host: Host) -> Endpoint {
+pub fn endpoint(address: &str, host: Host) -> Endpoint {
     let address = address.parse().unwrap();
     Endpoint { address, host }
 }

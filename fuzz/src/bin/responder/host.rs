@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytemuck::Zeroable;
 use dnsxdp_ebpf::hash::stem_words;
 use dnsxdp_ebpf::layout::{
-    self, Address, Answer, Chunk, Head, Interface, LargeRecord, Name, Network, Outcome, Pointer,
-    Record, Role, STEM_WORDS, Settings, Slot, Suffix,
+    self, Address, Answer, CacheBlock, Chunk, Head, Interface, LargeRecord, Name, Network, Outcome,
+    Pointer, Record, Role, STEM_WORDS, Settings, Slot, Suffix,
 };
 use dnsxdp_ebpf::raw::Frame;
 use dnsxdp_ebpf::responder::{Hook, Maps, Scratch, TYPE_PTR, Transport, locate, respond};
@@ -34,6 +34,7 @@ pub struct HostMaps {
     pointers: BTreeMap<u64, Pointer>,
     answers: BTreeMap<u64, Answer>,
     services: BTreeSet<u64>,
+    cache: BTreeMap<u64, CacheBlock>,
 }
 
 impl HostMaps {
@@ -41,6 +42,9 @@ impl HostMaps {
     pub fn new(flags: u64) -> Self {
         let mut settings = Box::new(Settings::zeroed());
         (settings.lease, settings.seed, settings.ttl) = (2, SEED, 30);
+        (settings.negative_ttl, settings.jiffies_per_second) = (30, 1);
+        settings.soa_timers = layout::soa_timers([7200, 1800, 86400, 30]);
+        settings.reply_flags = layout::reply_flags(true, false);
         settings.flags = flags;
         settings.first_ipv4.address = layout::mapped([10, 96, 0, 10]);
         settings.first_ipv4.roles = Role::Pod as u64;
@@ -58,6 +62,7 @@ impl HostMaps {
             pointers: BTreeMap::new(),
             answers: BTreeMap::new(),
             services: BTreeSet::new(),
+            cache: BTreeMap::new(),
         }
     }
 
@@ -69,7 +74,10 @@ impl HostMaps {
 
     pub fn add_addresses(&mut self, name: Name, v4: &[[u8; 4]], v6: &[[u8; 16]]) {
         let (key, wire) = (key(name.stem), wire(name.stem));
-        let records = (Record::new(name, v4, v6), LargeRecord::new(name, v4, v6));
+        let records = (
+            Record::new(name, v4, v6, 0),
+            LargeRecord::new(name, v4, v6, 0),
+        );
         self.records.insert(key, records);
         if v4.len() == 1 && wire.len() < STEM_WORDS * 8 {
             let slot = &mut self.fast_table[layout::slot_of(key, 0)];
@@ -150,6 +158,12 @@ impl Maps for HostMaps {
     fn has_service(&self, key: &u64) -> bool {
         self.services.contains(key)
     }
+
+    fn cache_block(&self, key: &u64) -> Option<&CacheBlock> {
+        self.cache.get(key)
+    }
+
+    fn touch(&self, _: &u64) {}
 }
 
 /// Where a packet's buffer has room.

@@ -1,6 +1,8 @@
 //! Random clusters and random questions, put to both the kernel and CoreDNS.
 
-mod oracle;
+mod cached;
+mod corefiles;
+mod due;
 mod question;
 mod world;
 
@@ -16,10 +18,11 @@ use dnsxdp_tests::{
 };
 use fastrand::Rng;
 
+use crate::oracle;
 use crate::site::{Cluster, Site};
-use oracle::Level;
+use due::Level;
 use question::Question;
-use world::{NAMESPACES, World};
+use world::World;
 
 /// Each agent's level, hook and flags, and the options of its CoreDNS.
 const SETUPS: [(Level, Hook, &str, &str); 4] = [
@@ -31,9 +34,9 @@ const SETUPS: [(Level, Hook, &str, &str); 4] = [
     ),
     (Level::Headless, Hook::Tc, "--answer headless", "ttl 30"),
     (
-        Level::Cluster,
+        Level::Deducing,
         Hook::NativeXdp,
-        "--answer cluster",
+        "--answer cluster --deny deduced",
         "pods insecure",
     ),
     (
@@ -64,11 +67,7 @@ fn the_kernel_gives_the_replies_of_coredns_in_a_soak_of_random_clusters() -> Res
     let rng = &mut Rng::with_seed(seed());
     let cluster = Cluster::start()?;
     let api = &cluster.plane.api;
-    for namespace in &NAMESPACES[1..] {
-        cluster.plane.create_namespace(namespace)?;
-    }
-    let mut world = World::default();
-    (0..200).try_for_each(|_| world.change(rng, api))?;
+    let mut world = World::random(rng, &cluster)?;
     let pairs = SETUPS.map(|setup| Pair::start(&cluster, setup));
     let pairs = pairs.into_iter().collect::<Result<Vec<_>>>()?;
 
@@ -80,14 +79,17 @@ fn the_kernel_gives_the_replies_of_coredns_in_a_soak_of_random_clusters() -> Res
             let batch: Vec<_> = (0..BATCH)
                 .map(|place| Question::random(rng, &world, place))
                 .collect();
-            let (ours, theirs) = pair.ask(&batch)?;
-            for (place, question) in batch.iter().enumerate() {
-                let outcome = pair.compare(&world, question, &ours[place], &theirs[place]);
-                let outcome = outcome.with_context(|| {
-                    let (seed, level, state) = (seed(), pair.level, pair.state());
-                    format!("seed {seed}, round {round}, {level:?}: {question:?}\n{state}")
-                })?;
-                *tally.entry(outcome).or_default() += 1;
+            // A denial is confirmed only for a question that recurs.
+            for _ in 0..if pair.level == Level::Cluster { 4 } else { 1 } {
+                let (ours, theirs) = pair.ask(&batch)?;
+                for (place, question) in batch.iter().enumerate() {
+                    let outcome = pair.compare(&world, question, &ours[place], &theirs[place]);
+                    let outcome = outcome.with_context(|| {
+                        let (seed, level, state) = (seed(), pair.level, pair.state());
+                        format!("seed {seed}, round {round}, {level:?}: {question:?}\n{state}")
+                    })?;
+                    *tally.entry(outcome).or_default() += 1;
+                }
             }
         }
         for pair in &pairs {
@@ -96,6 +98,10 @@ fn the_kernel_gives_the_replies_of_coredns_in_a_soak_of_random_clusters() -> Res
         println!("round {round}, no difference so far: {tally:?}");
     }
 
+    let confirmed = pairs[3]
+        .agent
+        .metric(r#"dnsxdp_queries_total{reason="nxdomain"}"#)?;
+    assert!(confirmed > 20, "only {confirmed} confirmed denials");
     for outcome in ["A", "AAAA", "SRV", "PTR", "NODATA", "NXDOMAIN", "passed"] {
         assert!(
             tally.get(outcome) > Some(&100),
@@ -125,6 +131,12 @@ fn catch_up(api: &Api, pairs: &[Pair], round: u8) -> Result<()> {
                 Ok(())
             })?;
         }
+    }
+    // SRV and PTR start only once one of their records has agreed.
+    let pointer = question::reverse(Ipv4Addr::new(10, 245, round, 2).into());
+    for Pair { site, .. } in pairs.iter().filter(|pair| pair.level > Level::PodA) {
+        site.wait_answered(&service.domain_name(), RecordType::SRV)?;
+        site.wait_answered(&pointer, RecordType::PTR)?;
     }
     Ok(())
 }
@@ -186,13 +198,13 @@ impl Pair {
         theirs: &[u8],
     ) -> Result<String> {
         let (length, theirs) = (ours.len(), oracle::decode_reference(theirs)?);
-        // The marker changes only the flags, and is the only one to set RA.
-        if ours[3] & 0x80 != 0 {
+        // The marker changes only the flags, to RA and SERVFAIL.
+        if ours[3] == 0x82 {
             ensure!(
                 ours[4..] == question.bytes[4..],
                 "changed in passing: {ours:?}"
             );
-            let due = oracle::due_from(world, question, &theirs);
+            let due = due::due_from(world, question, &theirs);
             ensure!(
                 due.is_none_or(|due| self.level < due),
                 "passed, though CoreDNS has\n{theirs}"

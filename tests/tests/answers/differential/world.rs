@@ -8,6 +8,8 @@ use dnsxdp_tests::Api;
 use dnsxdp_tests::objects::{Endpoint, Kind, Service, Slice};
 use fastrand::Rng;
 
+use crate::site::Cluster;
+
 const LONG: &str = "a-label-of-the-full-sixty-three-characters-0123456789-0123456-z";
 /// Few names, so that random objects and questions often share one; some are words that mean
 /// something elsewhere in a name.
@@ -68,6 +70,16 @@ pub struct World {
 }
 
 impl World {
+    /// Fills an empty cluster.
+    pub fn random(rng: &mut Rng, cluster: &Cluster) -> Result<Self> {
+        for namespace in &NAMESPACES[1..] {
+            cluster.plane.create_namespace(namespace)?;
+        }
+        let mut world = Self::default();
+        (0..200).try_for_each(|_| world.change(rng, &cluster.plane.api))?;
+        Ok(world)
+    }
+
     pub fn kind(&self, namespace: &str, name: &str) -> Option<&Kind> {
         let service = self
             .services

@@ -1,9 +1,8 @@
-//! What counts as the same reply, and which questions the kernel must answer.
+//! Which questions the kernel must answer.
 
 use dnsxdp_tests::RecordType::{A, AAAA, PTR, SRV};
 use dnsxdp_tests::objects::Kind;
 use dnsxdp_tests::{Message, ResponseCode};
-use hickory_proto::rr::rdata::opt::{EdnsCode, EdnsOption};
 use hickory_proto::rr::{Name, RData, Record};
 
 use super::question::{Question, reverse};
@@ -14,56 +13,8 @@ pub enum Level {
     PodA,
     Headless,
     Cluster,
-}
-
-/// Decodes a reply of CoreDNS. Its echo of EDNS padding points into a receive buffer that the next
-/// query may overwrite, so the zeros that were sent are put back.
-pub fn decode_reference(bytes: &[u8]) -> anyhow::Result<Message> {
-    let mut reply = Message::from_vec(bytes)?;
-    if let Some(edns) = &mut reply.edns {
-        for option in &mut edns.options_mut().options {
-            if let (EdnsCode::Padding, EdnsOption::Unknown(_, padding)) = option {
-                padding.fill(0);
-            }
-        }
-    }
-    Ok(reply)
-}
-
-/// Replies must be equal apart from order, compression and the SOA's serial. The question and the
-/// answers' owners must have the same letter case too.
-pub fn same(ours: &Message, theirs: &Message) -> bool {
-    let asked = theirs.queries[0].name();
-    ours.metadata == theirs.metadata
-        && ours.queries == theirs.queries
-        && ours.queries[0].name().eq_case(asked)
-        && ours.answers.iter().all(|record| record.name.eq_case(asked))
-        && ours.edns == theirs.edns
-        && same_records(&ours.answers, &theirs.answers)
-        && same_records(&ours.authorities, &theirs.authorities)
-        && same_records(&ours.additionals, &theirs.additionals)
-}
-
-fn same_records(ours: &[Record], theirs: &[Record]) -> bool {
-    let mut left: Vec<_> = theirs.iter().collect();
-    let all_found = ours.iter().all(|record| {
-        let found = left.iter().position(|other| same_record(record, other));
-        found.map(|index| left.swap_remove(index)).is_some()
-    });
-    all_found && left.is_empty()
-}
-
-fn same_record(ours: &Record, theirs: &Record) -> bool {
-    let same_data = match (&ours.data, &theirs.data) {
-        (RData::SOA(ours), RData::SOA(theirs)) => {
-            let mut ours = ours.clone();
-            ours.serial = theirs.serial;
-            ours == *theirs
-        }
-        (ours, theirs) => ours == theirs,
-    };
-    same_data
-        && (ours.ttl, ours.dns_class, &ours.name) == (theirs.ttl, theirs.dns_class, &theirs.name)
+    /// With `--deny deduced`, under which a name is denied from its first query on.
+    Deducing,
 }
 
 /// The lowest level that must answer, going by the documented rules and by CoreDNS's reply.
@@ -95,7 +46,7 @@ pub fn due_from(world: &World, question: &Question, reply: &Message) -> Option<L
         .strip_suffix(".cluster.local")?
         .split('.')
         .collect();
-    let denial = matches!(question.kind, A | AAAA | SRV).then_some(Level::Cluster);
+    let denial = matches!(question.kind, A | AAAA | SRV).then_some(Level::Deducing);
     let (before, kind) = match labels[..] {
         // CoreDNS's own name, and the two Services that the world lacks.
         ["ns", "dns", ..] | [.., "kubernetes" | "kube-dns", _, "svc"] => return None,

@@ -1,0 +1,40 @@
+//! How the responder tells the agent which names are in use.
+
+use super::settings::Settings;
+use crate::raw::read_once;
+
+/// How many reports of each kind one interface may cause in a second, and in a burst.
+pub const REPORTS_PER_SECOND: u64 = 500;
+pub const REPORT_BURST: u64 = 128;
+
+/// Why a query is reported. Each kind has its own allowance, so that misses can't blind the audit.
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub enum Report {
+    /// The responder has an answer of its own, which the agent hasn't checked lately.
+    Answer = 1,
+    /// The query passed, and a reply of the cluster's DNS might be kept for it.
+    Miss = 2,
+}
+
+/// For each [`Report`] of one interface, the time up to which its allowance is spent.
+pub type ReportBudget = [u64; 2];
+
+/// The key of a stem in the audit's filter. A and AAAA share one, and SRV has another.
+#[inline(always)]
+pub const fn audit_key(hash: u64, is_srv: bool) -> u64 {
+    hash ^ (is_srv as u64).wrapping_neg()
+}
+
+/// Where a key's two bits lie in [`Settings::unaudited`]: a word's index and a mask.
+#[inline(always)]
+pub const fn audit_bits(key: u64) -> (usize, u64) {
+    let mask = 1 << ((key >> 32) % 64) | 1 << ((key >> 38) % 64);
+    ((key >> 52) as usize, mask)
+}
+
+#[inline(always)]
+pub fn wants_audit(settings: &Settings, key: u64) -> bool {
+    let (word, mask) = audit_bits(key);
+    read_once(&settings.unaudited[word]) & mask != 0
+}

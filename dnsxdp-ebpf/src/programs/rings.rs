@@ -1,0 +1,54 @@
+//! Copies queries to user space: samples for `dnsxdp top`, and reports for the agent.
+
+use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
+use dnsxdp_ebpf::layout::{REPORT_BURST, REPORTS_PER_SECOND, Report, Sample, Settings};
+use dnsxdp_ebpf::raw::opaque;
+use dnsxdp_ebpf::responder::{Scratch, find_slot};
+
+use crate::allowance;
+use crate::hooks::Entry;
+use crate::maps::{self, Ring};
+
+/// `top` polls, so that a flood of queries causes no flood of wake-ups.
+#[inline(always)]
+pub fn sample(hook: &mut impl Entry, scratch: &Scratch) {
+    submit(&maps::samples, BPF_RB_NO_WAKEUP, hook, scratch);
+}
+
+/// Each interface has its own allowance, so that no client can crowd out another's reports.
+#[inline(always)]
+pub fn report(hook: &mut impl Entry, settings: &Settings, scratch: &Scratch) {
+    let slot = find_slot(settings, hook.interface());
+    let Some(budget) = slot.and_then(|(slot, _)| maps::report_budgets.get_ptr_mut(slot as u32))
+    else {
+        return;
+    };
+    let kind = opaque(usize::from(scratch.report == Report::Miss as u64)) % 2;
+    // SAFETY: the pointer is to one of the two words of a map's value.
+    if unsafe { allowance::take(&raw mut (*budget)[kind], REPORTS_PER_SECOND, REPORT_BURST) } {
+        submit(&maps::reports, 0, hook, scratch);
+    }
+}
+
+#[inline(always)]
+fn submit(ring: &Ring, flags: u32, hook: &mut impl Entry, scratch: &Scratch) {
+    let Some(mut entry) = ring.reserve(0) else {
+        return;
+    };
+    // SAFETY: the ring's memory is initialized, and any bytes are a `Sample`.
+    let sample: &mut Sample = unsafe { entry.assume_init_mut() };
+    sample.source = bytemuck::must_cast(scratch.source);
+    sample.outcome = scratch.outcome as u32;
+    sample.interface = hook.interface();
+    sample.len = 0;
+    let len = hook.frame().size().saturating_sub(scratch.name());
+    // The helper's length is `ARG_CONST_SIZE`, so it must be provably above 0. Linux 6.1 learns no
+    // range from `!= 0`, but it does from a bound on `len - 1`.
+    let last = opaque(len.min(sample.question.len()).wrapping_sub(1));
+    if let Some(question) = sample.question.get_mut(..=last)
+        && hook.copy_out(scratch.name(), question)
+    {
+        sample.len = last as u64 + 1;
+    }
+    entry.submit(flags.into());
+}

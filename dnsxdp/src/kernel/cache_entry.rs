@@ -1,0 +1,233 @@
+//! A reply of the cluster's DNS in the form that the responder serves it from.
+
+use dnsxdp_ebpf::hash::padded_word;
+use dnsxdp_ebpf::layout::{
+    AddressRun, BLOCK_WORDS, CacheBlock, CacheShape, CacheUse, MAX_CACHED_RECORDS, MAX_REPLY,
+    start_cache_seal,
+};
+use dnsxdp_ebpf::responder::DNS_HEADER;
+use hickory_proto::op::{Message, Query};
+use hickory_proto::rr::Record;
+use hickory_proto::serialize::binary::{BinDecodable, BinEncodable};
+
+/// RD and CD in the header's word, which the responder copies from each query.
+const COPIED_FLAGS: u64 = 0x1001;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CacheEntry {
+    header: u64,
+    shape: CacheShape,
+    addresses: AddressRun,
+    /// The records, and then the question.
+    data: Vec<u8>,
+}
+
+/// What the responder does with the TTLs of an entry's records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ttls {
+    AsGiven,
+    /// Each becomes the time until the entry expires.
+    CountDown,
+}
+
+impl CacheEntry {
+    /// An entry without a reply. `query` is in lower case.
+    pub fn pass(query: &Query) -> Option<Self> {
+        let question = query.to_bytes().ok()?;
+        // The responder compares a question in words, so it must fill one.
+        (question.len() >= 8).then_some(Self {
+            header: 0,
+            shape: CacheShape {
+                usage: CacheUse::Pass as u8,
+                additional: 0,
+                body_len: 0,
+                len: question.len().try_into().ok()?,
+                first_ttl: 0,
+            },
+            addresses: bytemuck::Zeroable::zeroed(),
+            data: question,
+        })
+    }
+
+    /// `None` if the reply has no record, is too large, or wouldn't decode to the same records.
+    pub fn reply(query: &Query, reply: &Message, usage: CacheUse, ttls: Ttls) -> Option<Self> {
+        let question = Self::pass(query)?.data;
+        // With owners in lower case, each that equals the question becomes a pointer to it, and so
+        // takes the letter case of the client's query.
+        let lowered = |records: &[Record]| {
+            let mut records = records.to_vec();
+            for record in &mut records {
+                record.name = record.name.to_lowercase();
+            }
+            records
+        };
+        let mut message = Message::query();
+        message.metadata = reply.metadata;
+        message.add_query(query.clone());
+        message.answers = lowered(&reply.answers);
+        message.authorities = lowered(&reply.authorities);
+        message.additionals = lowered(&reply.additionals);
+        let count = message.all_sections().count();
+        if !(1..=MAX_CACHED_RECORDS).contains(&count) {
+            return None;
+        }
+        let bytes = message.to_vec().ok().filter(|it| it.len() <= MAX_REPLY)?;
+        let decoded = Message::from_vec(&bytes).ok()?;
+        if !decoded.all_sections().eq(message.all_sections()) {
+            return None;
+        }
+
+        let mut data = bytes.get(DNS_HEADER + question.len()..)?.to_vec();
+        let places = ttl_offsets(&data, count)?;
+        let addresses = address_run(query, &message.answers, &places)?;
+        if ttls == Ttls::CountDown {
+            let successors = places.iter().skip(1).chain([&0]);
+            for (&at, &next) in places.iter().zip(successors) {
+                *data.get_mut(usize::from(at)..)?.first_chunk_mut()? =
+                    u32::from(next).to_le_bytes();
+            }
+        }
+        let body_len = data.len().try_into().ok()?;
+        data.extend(question);
+        Some(Self {
+            header: padded_word(bytes.get(2..10)?) & !COPIED_FLAGS,
+            shape: CacheShape {
+                usage: usage as u8,
+                additional: message.additionals.len().try_into().ok()?,
+                body_len,
+                len: data.len().try_into().ok()?,
+                first_ttl: if ttls == Ttls::CountDown {
+                    places[0]
+                } else {
+                    0
+                },
+            },
+            addresses,
+            data,
+        })
+    }
+
+    pub fn usage(&self) -> CacheUse {
+        let served = [CacheUse::Denial, CacheUse::Reply].into_iter();
+        let found = served.into_iter().find(|it| *it as u8 == self.shape.usage);
+        found.unwrap_or(CacheUse::Pass)
+    }
+
+    pub fn query(&self) -> Option<Query> {
+        Query::from_bytes(self.data.get(self.shape.body_len.into()..)?).ok()
+    }
+
+    /// The reply as a client gets it when the entry has `seconds_left`. `None` if none is kept.
+    pub fn message(&self, seconds_left: u32) -> Option<Message> {
+        let (body, question) = self.data.split_at_checked(self.shape.body_len.into())?;
+        let counts = [0, self.shape.additional];
+        let bytes = [
+            &[0, 0][..],
+            &self.header.to_le_bytes(),
+            &counts,
+            question,
+            body,
+        ]
+        .concat();
+        let mut message = Message::from_vec(&bytes)
+            .ok()
+            .filter(|_| !body.is_empty())?;
+        if self.shape.first_ttl != 0 {
+            let sections = [
+                &mut message.answers,
+                &mut message.authorities,
+                &mut message.additionals,
+            ];
+            sections
+                .into_iter()
+                .flatten()
+                .for_each(|it| it.ttl = seconds_left);
+        }
+        Some(message)
+    }
+
+    /// The number of blocks of the entry that starts with `first`.
+    pub fn block_count(first: &CacheBlock) -> usize {
+        usize::from(first.shape.len).div_ceil(BLOCK_WORDS * 8)
+    }
+
+    /// The entry as map values. The times are in jiffies.
+    pub fn to_blocks(&self, expires: u64, used: u64) -> Vec<CacheBlock> {
+        let (shape, addresses) = (bytemuck::cast(self.shape), bytemuck::cast(self.addresses));
+        let mut seal = start_cache_seal(expires, self.header, shape, addresses);
+        let mut blocks = Vec::new();
+        for bytes in self.data.chunks(BLOCK_WORDS * 8) {
+            let mut block: CacheBlock = bytemuck::Zeroable::zeroed();
+            for (place, word) in block.data.iter_mut().zip(bytes.chunks(8)) {
+                *place = padded_word(word);
+                seal.add(*place);
+            }
+            blocks.push(block);
+        }
+        blocks[0] = CacheBlock {
+            used,
+            expires,
+            header: self.header,
+            shape: self.shape,
+            addresses: self.addresses,
+            seal: seal.seal(),
+            data: blocks[0].data,
+        };
+        blocks
+    }
+
+    /// `None` unless the blocks are one whole version of an entry.
+    pub fn from_blocks(blocks: &[CacheBlock]) -> Option<Self> {
+        let first = blocks.first().filter(|first| first.shape.len != 0)?;
+        let bytes = blocks
+            .iter()
+            .flat_map(|it| it.data)
+            .flat_map(u64::to_le_bytes);
+        let entry = Self {
+            header: first.header,
+            shape: first.shape,
+            addresses: first.addresses,
+            data: bytes.take(first.shape.len.into()).collect(),
+        };
+        (entry.to_blocks(first.expires, first.used) == blocks).then_some(entry)
+    }
+}
+
+/// Where the TTL of each of the `count` records in `body` lies.
+fn ttl_offsets(body: &[u8], count: usize) -> Option<Vec<u16>> {
+    let (mut at, mut places) = (0, Vec::new());
+    for _ in 0..count {
+        while let len @ 1..64 = *body.get(at)? {
+            at += 1 + usize::from(len);
+        }
+        // The root or a pointer ends the owner, and the type and class follow.
+        at += if body[at] == 0 { 1 } else { 2 } + 4;
+        places.push(at.try_into().ok()?);
+        let len = u16::from_be_bytes(*body.get(at + 4..)?.first_chunk()?);
+        at += 6 + usize::from(len);
+    }
+    Some(places)
+}
+
+/// The addresses that end the answer section, if they have one owner and lie at equal distances.
+fn address_run(query: &Query, answers: &[Record], ttl_offsets: &[u16]) -> Option<AddressRun> {
+    let kind = query.query_type();
+    let owner = answers.last().map(|last| &last.name);
+    let in_run = |it: &&Record| it.record_type() == kind && Some(&it.name) == owner;
+    let count = answers.iter().rev().take_while(in_run).count();
+    let places = ttl_offsets.get(answers.len() - count..answers.len())?;
+    let size = match answers.last().and_then(|last| last.data.ip_addr()) {
+        Some(address) if address.is_ipv4() => 16,
+        Some(_) => 28,
+        None => 0,
+    };
+    let even = places.windows(2).all(|pair| pair[1] - pair[0] == size);
+    Some(match places {
+        // A TTL lies six bytes into a record whose owner is a pointer.
+        [first, _, ..] if even => AddressRun {
+            offset: first.checked_sub(6)?,
+            count: count.try_into().ok()?,
+        },
+        _ => bytemuck::Zeroable::zeroed(),
+    })
+}

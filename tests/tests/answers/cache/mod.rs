@@ -1,0 +1,395 @@
+//! `--answer all`: the kernel serves the replies of the cluster's DNS, and nothing stale or forged.
+
+mod hostile;
+pub mod outside;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use dnsxdp_tests::RecordType::{self, A, AAAA, HTTPS, MX, PTR, SRV, TXT};
+use dnsxdp_tests::objects::{Endpoint, Kind, Service};
+use dnsxdp_tests::{CoreDns, Hook, Message, Resolver, Signal, dns, eventually, scenarios, soak};
+use hickory_proto::rr::{RData, Record};
+
+use crate::denials::wait_for_metric;
+use crate::oracle;
+use crate::site::{Cluster, FRONT, MISSING, Site, at_own_site};
+use outside::Outside;
+
+const API: &str = "api.example.com";
+const RECORDS: &str = "api A 192.0.2.1
+    api AAAA 2001:db8::1
+    api HTTPS 1 . alpn=h2,h3
+    api MX 10 api
+    www 9 CNAME cdn
+    cdn CNAME pool
+    pool A 192.0.2.11
+    pool A 192.0.2.12
+    pool A 192.0.2.13
+    pool AAAA 2001:db8::11
+    pool AAAA 2001:db8::12
+    _ldap._tcp SRV 1 2 389 api
+    zero 0 A 192.0.2.2
+    brief 4 A 192.0.2.3
+    *.any A 192.0.2.4";
+
+scenarios! {
+    { site: at_own_site() }
+    every_hook_gives_the_replies_of_coredns,
+    what_the_dns_might_answer_otherwise_passes,
+    the_ttl_counts_down_and_the_kernel_ends_it_alone,
+    each_address_comes_first_in_turn,
+    pods_stay_fresh_behind_a_cache,
+    a_change_of_a_service_drops_its_replies,
+    no_packet_from_a_client_fills_the_cache,
+    a_bad_reply_is_dropped_and_stalls_nothing,
+    names_out_of_use_go_first,
+    a_soak_of_distinct_names_leaves_a_neighbours_hits,
+}
+
+fn every_hook_gives_the_replies_of_coredns(cluster: &Cluster, site: &Site) -> Result<()> {
+    let text = |count| format!("\"{}\" ", "t".repeat(200)).repeat(count);
+    let records = format!("{RECORDS}\nshort TXT {}\nlong TXT {}", text(1), text(5));
+    cluster.plane.api.put(&Service::new(
+        "default",
+        "alias",
+        Kind::ExternalName(API.into()),
+    ))?;
+    let _outside = Outside::start(site, "ttl 20\npods insecure", "", &records)?;
+    let uplink = cluster.client()?;
+    for hook in [Hook::Tc, Hook::GenericXdp] {
+        let agent = site.start_agent(
+            hook,
+            &format!("--answer all --interface {}", uplink.interface),
+        )?;
+        for (name, kind) in [
+            ("aPi.Example.COM", A),
+            (API, AAAA),
+            (API, HTTPS),
+            (API, TXT),
+            ("WWW.example.com", A),
+            ("www.example.com", AAAA),
+            ("gone.example.com", A),
+            ("_ldap._tcp.example.com", SRV),
+            ("short.example.com", TXT),
+            ("long.example.com", TXT),
+            ("alias.default.svc.cluster.local", A),
+            ("10-1-2-3.default.pod.cluster.local", A),
+            ("10-244-0-9.front.default.svc.cluster.local", A),
+            ("1.5.96.10.in-addr.arpa", PTR),
+            (FRONT, SRV),
+            ("nowhere.svc.cluster.local", A),
+        ] {
+            let mut query = dns::query(name, kind)?;
+            if name.starts_with("long.") || kind == AAAA {
+                query.edns.get_or_insert_default().set_max_payload(1232);
+            }
+            let theirs = site.coredns().send(&query)?;
+            for client in [&site.client, &uplink] {
+                let ours = eventually(&format!("{kind} {name} is cached"), || {
+                    site.kernel_for(client, &query)?
+                        .with_context(|| format!("{theirs}"))
+                })?;
+                ensure!(
+                    oracle::same_but_older(&ours, &theirs),
+                    "kernel:\n{ours}CoreDNS:\n{theirs}"
+                );
+            }
+        }
+        assert_eq!(
+            agent.metric(r#"dnsxdp_queries_total{reason="cached"}"#)?,
+            32
+        );
+        // Without EDNS it fits no reply, and the kernel never truncates.
+        assert_eq!(site.kernel("long.example.com", TXT)?, None);
+    }
+    Ok(())
+}
+
+fn what_the_dns_might_answer_otherwise_passes(_: &Cluster, site: &Site) -> Result<()> {
+    let _outside = Outside::start(site, "", "", RECORDS)?;
+    let _agent = site.start_agent(Hook::Tc, "--answer all")?;
+    let variant = |change: fn(&mut Message)| {
+        let mut query = dns::query(API, A)?;
+        change(&mut query);
+        anyhow::Ok(query)
+    };
+    let queries = [
+        variant(|query| query.metadata.checking_disabled = true)?,
+        variant(|query| query.metadata.recursion_desired = false)?,
+        variant(|query| {
+            query.edns.get_or_insert_default().set_dnssec_ok(true);
+        })?,
+        dns::query(API, MX)?,
+        dns::query("zero.example.com", A)?,
+        // The outside server has no such zone, and fails.
+        dns::query("example.org", A)?,
+    ];
+    for barrier in [
+        API,
+        "1.any.example.com",
+        "2.any.example.com",
+        "3.any.example.com",
+    ] {
+        site.wait_answered(barrier, A)?;
+        for query in &queries {
+            assert_eq!(site.kernel_for(&site.client, query)?, None, "{query}");
+        }
+    }
+    Ok(())
+}
+
+fn the_ttl_counts_down_and_the_kernel_ends_it_alone(_: &Cluster, site: &Site) -> Result<()> {
+    const BRIEF: &str = "brief.example.com";
+    let _outside = Outside::start(site, "", "", RECORDS)?;
+    let mut agent = site.start_agent(Hook::Tc, "--answer all --max-stale 1m")?;
+    site.wait_answered(API, A)?;
+    site.wait_answered(BRIEF, A)?;
+    agent.signal(Signal::SIGSTOP)?;
+    let mut ttls = Vec::new();
+    while let Some(reply) = site.kernel(BRIEF, A)? {
+        ttls.push(reply.answers[0].ttl);
+        ensure!(ttls.len() <= 40, "{ttls:?}");
+        sleep(Duration::from_millis(100));
+    }
+    ttls.dedup();
+    assert!(
+        ttls.is_sorted_by(|a, b| a > b) && ttls[0] <= 4 && ttls.len() > 1,
+        "{ttls:?}"
+    );
+    assert!(site.kernel(API, A)?.is_some());
+
+    // A name in use is asked for again at its expiry, so the agent's queries go on without a miss.
+    agent.signal(Signal::SIGCONT)?;
+    wait_for_metric(
+        &agent,
+        r#"dnsxdp_upstream_queries_total{purpose="cache"}"#,
+        4,
+    )?;
+    eventually("the name out of use is dropped", || {
+        ensure!(agent.metric("dnsxdp_cache_entries")? == 1);
+        Ok(())
+    })
+}
+
+fn each_address_comes_first_in_turn(_: &Cluster, site: &Site) -> Result<()> {
+    let _outside = Outside::start(site, "", "", RECORDS)?;
+    let _agent = site.start_agent(Hook::Tc, "--answer all")?;
+    for (kind, count) in [(A, 3), (AAAA, 2)] {
+        let all = dns::addresses(&site.wait_answered("www.example.com", kind)?);
+        let mut firsts = BTreeSet::new();
+        // Each CPU keeps its own turn.
+        for _ in 0..20 {
+            let reply = site.wait_answered("www.example.com", kind)?;
+            assert_eq!(dns::addresses(&reply), all);
+            firsts.insert(reply.answers[2].data.ip_addr());
+        }
+        assert_eq!((all.len(), firsts.len()), (count, count));
+    }
+    Ok(())
+}
+
+fn wait_for_address(site: &Site, name: &str, address: [u8; 4]) -> Result<()> {
+    eventually(&format!("{name} is {address:?}"), || {
+        let reply = site.kernel(name, A)?.context("it passes")?;
+        ensure!(dns::addresses(&reply) == [IpAddr::from(address)], "{reply}");
+        Ok(())
+    })
+}
+
+/// CoreDNS keeps its replies for an hour here, so only the kernel's own records can be that fresh.
+fn pods_stay_fresh_behind_a_cache(cluster: &Cluster, site: &Site) -> Result<()> {
+    let service = Service::headless("default", "fresh");
+    let [old, new] = ["a", "b"].map(|pod| format!("{pod}.{}", service.domain_name()));
+    let alias = Service::new("default", "to-pod", Kind::ExternalName(old.clone()));
+    cluster.plane.api.put(&alias)?;
+    cluster.add(&service, [Endpoint::named("a", [10, 244, 4, 1])])?;
+    let _outside = Outside::start(site, "ttl 3600", "cache 3600", RECORDS)?;
+    let _agent = site.start_agent(Hook::Tc, "--answer all --max-stale 1h")?;
+    for barrier in [API, "1.any.example.com", "2.any.example.com", MISSING] {
+        site.wait_answered(barrier, A)?;
+        wait_for_address(site, &old, [10, 244, 4, 1])?;
+        for name in [&new, &alias.domain_name()] {
+            assert_eq!(site.kernel(name, A)?, None, "{name}");
+            site.coredns().ask(name, A)?;
+        }
+    }
+    let pods = [
+        Endpoint::named("a", [10, 244, 4, 2]),
+        Endpoint::named("b", [10, 244, 4, 3]),
+    ];
+    cluster.add(&service, pods)?;
+    wait_for_address(site, &old, [10, 244, 4, 2])?;
+    wait_for_address(site, &new, [10, 244, 4, 3])
+}
+
+fn a_change_of_a_service_drops_its_replies(cluster: &Cluster, site: &Site) -> Result<()> {
+    let alias = |target: &str| Service::new("default", "moving", Kind::ExternalName(target.into()));
+    let plain = Service::new(
+        "default",
+        "plain",
+        Kind::ClusterIp(vec![[10, 96, 5, 3].into()]),
+    );
+    cluster.plane.api.put(&alias("one.example.com"))?;
+    cluster.add(&plain, [Endpoint::new([10, 244, 5, 1])])?;
+    let records = "one 3600 A 192.0.2.1\ntwo 3600 A 192.0.2.2";
+    let _outside = Outside::start(site, "ttl 3600", "", records)?;
+    let _agent = site.start_agent(Hook::Tc, "--answer all --max-stale 1h")?;
+    let (name, dashed) = (
+        alias("").domain_name(),
+        format!("10-244-5-1.{}", plain.domain_name()),
+    );
+    let gone = |name: &str, kind: RecordType| {
+        eventually(&format!("{name} has no record"), || {
+            ensure!(
+                site.kernel(name, kind)?
+                    .is_none_or(|reply| reply.answers.is_empty())
+            );
+            Ok(())
+        })
+    };
+    // The test asks only once CoreDNS has seen each change, or the agent might keep its old reply.
+    let change = |change: &dyn Fn() -> Result<()>, name: &str, kind| {
+        let before = site.wait_answered(name, kind)?.answers;
+        change()?;
+        eventually("CoreDNS has seen it", || {
+            ensure!(site.coredns().ask(name, kind)?.answers != before);
+            Ok(())
+        })
+    };
+    let api = &cluster.plane.api;
+    change(&|| api.put(&alias("two.example.com")), &name, A)?;
+    wait_for_address(site, &name, [192, 0, 2, 2])?;
+    change(&|| cluster.add(&plain, []), &dashed, A)?;
+    gone(&dashed, A)?;
+    change(&|| api.remove(&plain), "3.5.96.10.in-addr.arpa", PTR)?;
+    gone("3.5.96.10.in-addr.arpa", PTR)
+}
+
+fn no_packet_from_a_client_fills_the_cache(cluster: &Cluster, site: &Site) -> Result<()> {
+    let _outside = Outside::start(site, "", "", RECORDS)?;
+    let uplink = cluster.client()?;
+    let flags = format!("--answer all --interface {}", uplink.interface);
+    let agent = site.start_agent(Hook::Tc, &flags)?;
+    let mut forged = dns::query(API, A)?;
+    let owner = forged.queries[0].name().clone();
+    forged.add_answer(Record::from_rdata(owner, 300, RData::A("6.6.6.6".parse()?)));
+    let socket = Resolver::new(&site.client.netns, site.probe).socket()?;
+    for barrier in 1..=4 {
+        socket.send(&forged.to_vec()?)?;
+        socket.send(&forged.clone().into_response().to_vec()?)?;
+        // A client off the node doesn't even make the agent ask.
+        assert_eq!(site.kernel_for(&uplink, &dns::query(API, A)?)?, None);
+        site.wait_answered(&format!("{barrier}.any.example.com"), A)?;
+    }
+    assert_eq!(
+        agent.metric(r#"dnsxdp_upstream_queries_total{purpose="cache"}"#)?,
+        4
+    );
+    assert_eq!(
+        dns::addresses(&site.wait_answered(API, A)?),
+        [IpAddr::from([192, 0, 2, 1])]
+    );
+    Ok(())
+}
+
+fn a_bad_reply_is_dropped_and_stalls_nothing(cluster: &Cluster, site: &Site) -> Result<()> {
+    let template = "template IN A example.com {\nanswer \"{{ .Name }} 60 IN A 192.0.2.1\"\n}";
+    let corefile = site.corefile("", template).replace(".:53", ".:1053");
+    let _coredns = CoreDns::spawn(&cluster.node.netns, &corefile)?;
+    let (address, coredns) = ((site.server, 53).into(), site.coredns().port(1053));
+    hostile::serving(&cluster.node.netns, address, &coredns, || {
+        let agent = site.start_agent(Hook::Tc, "--answer all")?;
+        for round in 0..15 {
+            for fault in hostile::FAULTS {
+                assert_eq!(
+                    site.kernel(&format!("{fault}.example.com"), A)?,
+                    None,
+                    "{fault}"
+                );
+            }
+            site.wait_answered(&format!("good-{round}.example.com"), A)?;
+            sleep(Duration::from_millis(200));
+        }
+        eventually("only the good names have entries", || {
+            ensure!(
+                agent.metric("dnsxdp_cache_entries")? == 15,
+                "{}",
+                agent.logs()
+            );
+            Ok(())
+        })
+    })?
+}
+
+fn names_out_of_use_go_first(_: &Cluster, site: &Site) -> Result<()> {
+    let _outside = Outside::start(site, "", "", "*.any 3600 A 192.0.2.4")?;
+    let agent = site.start_agent(Hook::Tc, "--answer all --cache-size 16 --max-stale 1h")?;
+    let hot: Vec<_> = (0..4)
+        .map(|it| format!("hot-{it}.any.example.com"))
+        .collect();
+    hot.iter()
+        .try_for_each(|name| site.wait_answered(name, A).map(drop))?;
+    for cold in 0..40 {
+        site.wait_answered(&format!("cold-{cold}.any.example.com"), A)?;
+        // Uses are timed in jiffies.
+        sleep(Duration::from_millis(10));
+        for name in &hot {
+            assert!(
+                site.kernel(name, A)?.is_some(),
+                "{name} went for cold-{cold}"
+            );
+        }
+    }
+    wait_for_metric(&agent, "dnsxdp_cache_evictions_total", 28)?;
+    assert_eq!(agent.metric("dnsxdp_cache_entries")?, 16);
+    Ok(())
+}
+
+fn a_soak_of_distinct_names_leaves_a_neighbours_hits(cluster: &Cluster, site: &Site) -> Result<()> {
+    let distinct: u32 = if soak() { 1_000_000 } else { 10_000 };
+    let _outside = Outside::start(site, "", "", RECORDS)?;
+    let flooder = cluster.client()?;
+    let flags = format!(
+        "--answer all --cache-size 80 --pod-interfaces {}",
+        flooder.interface
+    );
+    let agent = site.start_agent(Hook::Tc, &flags)?;
+    let names: Vec<_> = (0..50)
+        .map(|it| format!("own-{it}.any.example.com"))
+        .collect();
+    names
+        .iter()
+        .try_for_each(|name| site.wait_answered(name, A).map(drop))?;
+
+    let socket = Resolver::new(&flooder.netns, site.probe).socket()?;
+    let (mut asked, mut hits) = (0_u32, 0);
+    thread::scope(|scope| {
+        // Each name comes twice, or none would get into the cache at all.
+        let flood = scope.spawn(|| {
+            for number in 0..distinct * 2 {
+                socket
+                    .send(&dns::query(&format!("n{}.any.example.com", number / 2), A)?.to_vec()?)?;
+                socket.recv(&mut [0; 512])?;
+                site.marker.take_datagrams();
+            }
+            anyhow::Ok(())
+        });
+        for name in names.iter().cycle().take_while(|_| !flood.is_finished()) {
+            asked += 1;
+            hits += u32::from(site.kernel(name, A)?.is_some());
+            sleep(Duration::from_millis(2));
+        }
+        flood.join().unwrap()
+    })?;
+    let evictions = agent.metric("dnsxdp_cache_evictions_total")?;
+    println!("beside {distinct} distinct names and {evictions} evictions: {hits} hits of {asked}");
+    assert!(
+        evictions > 0 && hits * 10 > asked * 9,
+        "{hits} of {asked}, {evictions} evictions"
+    );
+    Ok(())
+}
