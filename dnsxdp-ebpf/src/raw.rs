@@ -73,6 +73,16 @@ pub fn read_once(word: &u64) -> u64 {
     unsafe { ptr::read_volatile(word) }
 }
 
+/// `BPF_XADD`. The BPF target has no atomic types that can add.
+#[cfg(target_arch = "bpf")]
+#[inline(always)]
+pub fn atomic_add(word: &mut u64, count: i64) {
+    // SAFETY: a reference is valid and aligned.
+    unsafe {
+        core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) word, in(reg) count, options(nostack));
+    }
+}
+
 /// A `T` at any address.
 #[derive(Clone, Copy)]
 #[repr(C, packed)]

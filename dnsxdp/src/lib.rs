@@ -3,6 +3,8 @@
 //!
 //! Data flows one way: `k8s` → `zone` → `kernel`, and `k8s` → `policy` → `hooks`.
 #![doc(hidden)]
+// `println!` and `eprintln!` panic if the reader has gone.
+#![cfg_attr(not(test), warn(clippy::print_stdout, clippy::print_stderr))]
 
 mod agent;
 mod commands;

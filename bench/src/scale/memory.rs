@@ -38,8 +38,7 @@ impl Memory {
     }
 }
 
-/// The process's open files don't show all its BPF memory: some maps are held only by a program, or
-/// by another map.
+/// The process's open files don't show all its BPF memory: some maps are held only by a program.
 fn kernel_bytes(pid: u32) -> Result<u64> {
     let files = open_files(pid)?;
     let ids =
@@ -57,30 +56,9 @@ fn kernel_bytes(pid: u32) -> Result<u64> {
         maps.extend(elements(&program["map_ids"]).filter_map(Value::as_u64));
     }
     for id in maps {
-        let map = bpftool("map", "show", id)?;
-        bytes += size(&map)?;
-        if map["type"] == "array_of_maps" {
-            for id in inner_maps(&bpftool("map", "dump", id)?)? {
-                bytes += size(&bpftool("map", "show", id)?)?;
-            }
-        }
+        bytes += size(&bpftool("map", "show", id)?)?;
     }
     Ok(bytes)
-}
-
-/// Newer versions of bpftool name each id. Older ones give its bytes, or an error for an empty slot.
-fn inner_maps(dump: &Value) -> Result<Vec<u64>> {
-    let id = |entry: &Value| {
-        let bytes = elements(&entry["value"])
-            .map(|byte| u8::from_str_radix(byte.as_str()?.strip_prefix("0x")?, 16).ok());
-        let bytes = bytes.collect::<Option<Vec<_>>>()?.try_into().ok()?;
-        Some(u32::from_ne_bytes(bytes).into())
-    };
-    let ids =
-        elements(dump).filter_map(|entry| entry["inner_map_id"].as_u64().or_else(|| id(entry)));
-    let ids: Vec<_> = ids.collect();
-    anyhow::ensure!(!ids.is_empty(), "bpftool shows no inner map");
-    Ok(ids)
 }
 
 fn elements(array: &Value) -> impl Iterator<Item = &Value> {

@@ -8,6 +8,7 @@
 )]
 
 mod allowance;
+mod exclusive;
 mod hooks;
 mod maps;
 mod pass_log;
@@ -97,14 +98,11 @@ fn serve_fully<H: Entry>(hook: &mut H) -> H::Verdict {
         return H::PASS;
     };
     // Only a real-time kernel lets one packet's program interrupt another's.
-    if read_once(&scratch.busy) != 0 {
+    if !exclusive::enter(scratch) {
         maps::count(Outcome::Torn);
         pass_log::log(&(Outcome::Torn as u64), || hook.interface(), &[0; 2]);
         return H::PASS;
     }
-    // The barriers after this store and before the one that clears it keep all work between the two.
-    scratch.busy = 1;
-    reload_barrier(scratch);
 
     let outcome = responder::respond(hook, transport, &Kernel, settings, scratch);
     // The outcome goes through the map, so that the verifier checks the rest once for all outcomes.
@@ -125,7 +123,7 @@ fn serve_fully<H: Entry>(hook: &mut H) -> H::Verdict {
     }
     reload_barrier(scratch);
     let (outcome, interface) = (scratch.outcome(), scratch.interface);
-    scratch.busy = 0;
+    exclusive::leave(scratch);
     verdict(hook, Served { outcome, interface })
 }
 

@@ -62,8 +62,8 @@ fn entry<M, V>(array: *const M, index: &u32) -> *mut V {
 
 #[inline(always)]
 pub fn cpu_scratch() -> Option<&'static mut Scratch> {
-    // SAFETY: the value is this CPU's, and its `busy` field keeps out a program that interrupts
-    // this one.
+    // SAFETY: the value is this CPU's, and `exclusive::enter` keeps out a program that
+    // interrupts this one.
     scratch.get_ptr_mut(0).map(|own| unsafe { &mut *own })
 }
 

@@ -17,8 +17,8 @@ pub(super) const NAME_WORDS: usize = 32;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Scratch {
-    /// Not zero while a program is using this memory.
-    pub busy: u64,
+    /// How many programs are using this memory, or are asking to.
+    pub users: u64,
     pub outcome: u64,
     /// A [`Report`](crate::layout::Report), or zero if the agent needn't hear of the query.
     pub report: u64,

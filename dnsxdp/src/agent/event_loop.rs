@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use prometheus_client::registry::Registry;
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep_until;
+use tokio::time::{MissedTickBehavior, interval, sleep_until};
 use tracing::{info, warn};
 
 use super::lease::{Lease, Transition};
@@ -22,6 +22,8 @@ use crate::zone::{Level, RecordKey, ReplyStyle, Rules, Zone};
 
 /// The whole report lists every interface, which is too much work for each event.
 const REPORT_DELAY: Duration = Duration::from_millis(100);
+/// How often the memory in use is measured while nothing is written.
+const MEMORY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Maps {
     pub control: Control,
@@ -89,6 +91,8 @@ impl Agent {
     /// Returns only if the kernel's maps can no longer be trusted.
     pub async fn run(mut self, mut events: mpsc::Receiver<Event>) -> Result<()> {
         self.report();
+        let mut memory = interval(MEMORY_INTERVAL);
+        memory.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let healing = self.records.can_heal().then_some(self.next_healing);
             let upstream = async {
@@ -111,6 +115,11 @@ impl Agent {
                 }
                 () = until(healing) => self.heal()?,
                 () = until(self.lease.deadline()) => self.step_lease(),
+                _ = memory.tick() => {
+                    self.records.fit_memory()?;
+                    self.report_usage();
+                    continue;
+                }
                 () = until(self.report_due) => {
                     self.report();
                     continue;
@@ -225,9 +234,6 @@ impl Agent {
                 readiness.as_str()
             );
         }
-        self.metrics
-            .ready
-            .set((readiness == Readiness::Ready).into());
         self.report();
         Ok(())
     }
@@ -264,7 +270,7 @@ impl Agent {
             domain: domain.clone(),
             pod_names: findings.pod_names,
             partial: self.config.answers.source.is_partial(),
-            always_pass: self.config.answers.zone.always_pass.clone(),
+            always_pass: self.config.answers.zone.always_pass_in(domain),
         };
         let old = self.zone.rules().cloned();
         let same_rules = old.as_ref() == Some(&rules);
@@ -273,6 +279,15 @@ impl Agent {
         }
         if old.as_ref().is_some_and(|old| old.domain != *domain) {
             self.serve(false)?;
+        }
+        if old.as_ref().is_none_or(|old| old.domain != *domain) {
+            for name in self.config.answers.zone.idle_always_pass(domain) {
+                warn!(
+                    "--always-pass {name} has no effect: in the domain {domain}, --answer {} answers \
+                     no such name. Give one like SERVICE.NAMESPACE",
+                    rules.level
+                );
+            }
         }
         self.records.configure(domain, &style)?;
         // Only SRV and PTR answers hold their TTL themselves.
@@ -302,16 +317,15 @@ impl Agent {
         let before = std::mem::replace(&mut self.usage, usage);
         self.metrics.set_usage(usage);
         self.status_map.post_usage(usage);
-        let Usage {
-            capacity, left_out, ..
-        } = usage;
-        match (before.left_out, left_out) {
-            (0, 1..) => warn!(
-                capacity,
-                left_out, "some records don't fit, and their queries pass: raise --max-records"
+        match usage.shortage {
+            same if same == before.shortage => {}
+            Some(shortage) => warn!(
+                records = usage.records,
+                left_out = usage.left_out,
+                "some records don't fit, and their queries pass: {}",
+                shortage.advice()
             ),
-            (1.., 0) => info!("all records fit again"),
-            _ => {}
+            None => info!("all records fit again"),
         }
     }
 
@@ -335,6 +349,8 @@ impl Agent {
             denies: self.denials().filter(|_| self.records.denies()),
             interfaces: self.hooked.borrow().interfaces.clone(),
         };
+        let is_ready = report.readiness == Readiness::Ready && !report.dns_addresses.is_empty();
+        self.metrics.ready.set(is_ready.into());
         let json = serde_json::to_vec(&report).map_err(Into::into);
         if let Err(error) = json.and_then(|json| self.status_map.post(&json)) {
             tracing::debug!("`dnsxdp status` will be out of date: {error:#}");

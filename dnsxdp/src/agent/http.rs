@@ -1,10 +1,12 @@
-//! `/healthz`, `/readyz` and `/metrics`. They share the agent's thread, so a reply shows that it runs.
+//! `/healthz`, `/readyz` and `/metrics`. They have a thread of their own, as the agent's is busy for
+//! seconds while it refills the maps.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{self, SocketAddr};
 use std::rc::Rc;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use http::header::CONTENT_TYPE;
@@ -15,8 +17,8 @@ use hyper_util::rt::TokioIo;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::report::Readiness;
@@ -24,26 +26,71 @@ use super::report::Readiness;
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST: usize = 16 << 10;
 const MAX_TIME: Duration = Duration::from_secs(10);
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// Without a heartbeat for this long, the agent's thread is taken to hang.
+const MAX_SILENCE: Duration = Duration::from_mins(1);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn bind(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
+pub fn bind(address: Option<SocketAddr>) -> Result<Option<net::TcpListener>> {
     let Some(address) = address else {
         return Ok(None);
     };
-    let listener = TcpListener::bind(address).await;
+    let listener = net::TcpListener::bind(address);
     let fix = || format!("listening on {address}: choose a free port of this node with --listen");
     listener.map(Some).with_context(fix)
 }
 
-pub async fn serve(
-    listener: TcpListener,
+/// Dropping it closes the port, which a successor needs as soon as it has the pins' lock.
+pub struct Server(Option<(oneshot::Sender<()>, thread::JoinHandle<()>)>);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            // A panic has printed its own message.
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Call it on the agent's thread, whose health it reports.
+pub fn start(
+    listener: net::TcpListener,
     registry: Registry,
     readiness: watch::Receiver<Readiness>,
-) {
-    let routes = Rc::new(Routes {
+) -> Result<Server> {
+    let (beat, heartbeat) = watch::channel(Instant::now());
+    spawn_local(async move {
+        while beat.send(Instant::now()).is_ok() {
+            sleep(HEARTBEAT).await;
+        }
+    });
+    let routes = Routes {
         registry,
         readiness,
-    });
+        heartbeat,
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    listener.set_nonblocking(true)?;
+    let listener = {
+        let _context = runtime.enter();
+        TcpListener::from_std(listener)?
+    };
+    let (stop, stopped) = oneshot::channel();
+    let thread = thread::Builder::new().name("http".into()).spawn(move || {
+        LocalSet::new().block_on(&runtime, async {
+            tokio::select! {
+                () = serve(listener, Rc::new(routes)) => {}
+                _ = stopped => {}
+            }
+        });
+    })?;
+    Ok(Server(Some((stop, thread))))
+}
+
+async fn serve(listener: TcpListener, routes: Rc<Routes>) {
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -77,6 +124,8 @@ async fn serve_connection(stream: TcpStream, routes: Rc<Routes>) {
 struct Routes {
     registry: Registry,
     readiness: watch::Receiver<Readiness>,
+    /// When the agent's thread last ran its tasks.
+    heartbeat: watch::Receiver<Instant>,
 }
 
 impl Routes {
@@ -85,6 +134,9 @@ impl Routes {
             return text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
         }
         match request.uri().path() {
+            "/healthz" | "/livez" if self.heartbeat.borrow().elapsed() > MAX_SILENCE => {
+                text(StatusCode::SERVICE_UNAVAILABLE, "the agent's loop hangs")
+            }
             "/healthz" | "/livez" => text(StatusCode::OK, "ok"),
             "/readyz" => match *self.readiness.borrow() {
                 Readiness::Ready => text(StatusCode::OK, "ok"),
@@ -113,4 +165,28 @@ fn response(status: StatusCode, kind: &'static str, body: String) -> Response<St
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agent_is_unhealthy_after_a_minute_without_a_heartbeat() {
+        let status = |seconds| {
+            let last = Instant::now()
+                .checked_sub(Duration::from_secs(seconds))
+                .unwrap();
+            let routes = Routes {
+                registry: Registry::default(),
+                readiness: watch::channel(Readiness::Ready).1,
+                heartbeat: watch::channel(last).1,
+            };
+            routes
+                .answer(&Request::get("/healthz").body(()).unwrap())
+                .status()
+        };
+        assert_eq!(status(30), StatusCode::OK);
+        assert_eq!(status(61), StatusCode::SERVICE_UNAVAILABLE);
+    }
 }

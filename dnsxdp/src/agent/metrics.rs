@@ -42,7 +42,7 @@ impl Metrics {
             ),
             ready: gauge(
                 "ready",
-                "1 once the records are synced and the hooks attached",
+                "1 once the records are synced and the hooks attached, while a DNS address is known",
             ),
             lease_end: watch::Sender::default(),
             programming: Histogram::new(exponential_buckets(0.001, 2.0, 20)),

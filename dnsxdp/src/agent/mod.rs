@@ -24,15 +24,16 @@ pub async fn run(config: Config) -> Result<()> {
     kernel::preflight()?;
     kernel::bpffs::mount_for(&config.pin_dir)?;
     let loader = Loader::before_any_thread()?;
-    let pins = PinDir::lock(&config.pin_dir).await?;
-    let listener = http::bind(config.listen).await?;
+    let mut pins = PinDir::lock(&config.pin_dir).await?;
+    let listener = http::bind(config.listen)?;
     let mut registry = Registry::with_prefix("dnsxdp");
     let events = k8s::start(&answers.source, &mut registry).await?;
 
     let load = kernel::Config {
         level: answers.zone.answer,
         max_records: config.max_records,
-        cache_size: answers.upstream.cache_size,
+        // With `--manifests` nothing is cached, so no memory is set aside for it.
+        cache_size: answers.upstream.cache_size * u32::from(answers.source.manifests.is_none()),
         allow_from: config.allow_from.clone(),
         dry_run: config.dry_run,
         xdp: config.hooks.uses_xdp(),
@@ -64,10 +65,12 @@ pub async fn run(config: Config) -> Result<()> {
 
     let agent = Agent::new(config, maps, hooks, &mut registry)?;
     logging::relay(kernel.log)?;
-    if let Some(listener) = listener {
-        tokio::task::spawn_local(http::serve(listener, registry, agent.readiness()));
+    let server = listener.map(|listener| http::start(listener, registry, agent.readiness()));
+    let _server = server.transpose()?;
+    tokio::select! {
+        result = agent.run(events) => result,
+        result = pins.keep(&kernel.pins) => result,
     }
-    agent.run(events).await
 }
 
 /// Refuses flags that contradict each other.

@@ -15,7 +15,7 @@ use super::output::{self, BAD, Escaped, FINDING, GOOD, TROUBLE, WARN};
 use super::pinned;
 use crate::config::DnsAddressFlag;
 use crate::k8s::objects::ClusterDns;
-use crate::kernel::{Contents, Inspector, RecordSet};
+use crate::kernel::{Contents, Inspector, RecordSet, Source};
 use crate::upstream::{self, Check, Client, Deny, Expected, Verdict};
 use crate::zone::{Domain, Level, Reply};
 
@@ -65,6 +65,10 @@ struct Row {
 
 pub async fn run(args: &Args) -> Result<ExitCode> {
     let inspector = Inspector::open(&args.pinned.pins.pin_dir)?;
+    ensure!(
+        inspector.agent_runs()?,
+        "the agent was killed, so its records are out of date and unused: start it again"
+    );
     let report = pinned::report(&inspector)?;
     let level = report.level;
     let domain: Domain = report
@@ -79,8 +83,9 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
     let mut client = PacedClient::new(upstream::servers(&ClusterDns::default(), given), args.rate);
 
     let contents = Contents::open(&inspector)?;
-    let mut checks: Vec<_> = contents
-        .all()?
+    let sets = contents.all(domain.as_str())?.into_iter();
+    let (strays, sets): (Vec<_>, Vec<_>) = sets.partition(|set| set.source == Source::FastTable);
+    let mut checks: Vec<_> = sets
         .into_iter()
         .filter_map(|set| check_of(set, level, &domain))
         .collect();
@@ -96,27 +101,29 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
     let mut doubtful = Vec::new();
     let bar = ProgressStyle::with_template("[{bar:40}] {pos}/{len}")?;
     for check in checks.into_iter().progress_with_style(bar.clone()) {
-        match client.ask(&check).await? {
-            Verdict::Agreed => audit.add(check, Verdict::Agreed),
-            _ => doubtful.push(check),
+        if client.ask(&check).await? == Verdict::Agreed {
+            audit.add(check, Verdict::Agreed);
+        } else {
+            inspector.ensure_current()?;
+            doubtful.push(check);
         }
     }
 
-    if !doubtful.is_empty() {
+    if let count @ 1.. = doubtful.len() + strays.len() {
         let wait = (inspector.ttl() + 1).min(MAX_WAIT);
-        eprintln!(
-            "{} answers differ or got no reply; asking again in {wait} s, when caches have expired.",
-            doubtful.len()
-        );
+        output::note(format!(
+            "{count} answers differ or got no reply; asking again in {wait} s, when caches have expired."
+        ));
         sleep(Duration::from_secs(wait.into())).await;
     }
     for old in doubtful.into_iter().progress_with_style(bar) {
+        inspector.ensure_current()?;
         // The record may have changed or gone meanwhile.
         let check = if matches!(old.expected, Expected::Denial(_)) {
             Some(old)
         } else {
             let mut sets = contents.of(&old.name, domain.as_str())?.into_iter();
-            sets.find(|set| set.kind == old.kind)
+            sets.find(|set| set.kind == old.kind && set.source != Source::FastTable)
                 .and_then(|set| check_of(set, level, &domain))
         };
         if let Some(check) = check {
@@ -124,6 +131,14 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
             audit.add(check, verdict);
         }
     }
+    for old in strays {
+        let sets = contents.of(&old.name, domain.as_str())?;
+        if let Some(check) = check_of(old.clone(), level, &domain).filter(|_| sets.contains(&old)) {
+            let verdict = stray_verdict(&old, &sets, &client.ask(&check).await?);
+            audit.add(check, verdict);
+        }
+    }
+    inspector.ensure_current()?;
 
     output::print(&audit, args.pinned.json, write)?;
     Ok(ExitCode::from(
@@ -139,6 +154,32 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
 fn check_of(set: RecordSet, level: Level, domain: &Domain) -> Option<Check> {
     let reply = Reply::from_text(set.kind, set.data);
     Check::of_reply(set.name, set.kind, reply, level, domain)
+}
+
+/// A slot of the fast table that stays unlike `records` is a difference, whatever the cluster's DNS
+/// says. `sets` are those of its name.
+fn stray_verdict(slot: &RecordSet, sets: &[RecordSet], asked: &Verdict) -> Verdict {
+    let text = |set: &RecordSet| match set.data.join(" ") {
+        data if data.is_empty() => "no record of the type".to_owned(),
+        data => data,
+    };
+    let record = sets
+        .iter()
+        .find(|set| set.kind == slot.kind && *set != slot);
+    let record = record.map_or("lacks the name".to_owned(), |set| {
+        format!("has {}", text(set))
+    });
+    let dns = match asked {
+        Verdict::Agreed => "agrees with the fast table",
+        Verdict::Disagreed(_) => "differs from the fast table too",
+        Verdict::Inconclusive(_) => "gave no answer",
+    };
+    Verdict::Disagreed(format!(
+        "{} {}: the fast table has {}, `records` {record}, and the cluster's DNS {dns}",
+        slot.kind,
+        slot.name,
+        text(slot)
+    ))
 }
 
 impl Audit {

@@ -1,7 +1,6 @@
 //! `dnsxdp dump`: what the kernel's maps hold, as a zone file.
 
 use std::io::{self, Write};
-use std::net::IpAddr;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -10,8 +9,9 @@ use serde::Serialize;
 
 use super::output::{self, DIM, Escaped, FINDING};
 use super::pinned;
-use crate::kernel::{Contents, Inspector, RecordSet};
-use crate::zone::{Domain, Question, Reply, reverse_name};
+use crate::config;
+use crate::kernel::{Contents, Inspector, RecordSet, Source};
+use crate::zone::{Domain, Question, Reply};
 
 /// Print the records that the kernel holds, as a zone file
 #[derive(Debug, clap::Args)]
@@ -24,18 +24,11 @@ Exit codes: 0 done, 1 the kernel has no record of NAME, 2 could not find out")]
 pub struct Args {
     /// Only this name, with the bpftool command that shows it. It may end at the namespace, or be
     /// an address
-    #[arg(value_parser = name)]
+    #[arg(value_parser = config::name)]
     name: Option<Domain>,
 
     #[command(flatten)]
     pinned: pinned::Args,
-}
-
-fn name(text: &str) -> Result<Domain> {
-    match text.parse::<IpAddr>() {
-        Ok(address) => reverse_name(address).parse(),
-        Err(_) => text.parse(),
-    }
 }
 
 #[derive(Serialize)]
@@ -55,6 +48,10 @@ struct Records {
     data: Vec<String>,
     /// The name has more records than any reply can take, so the query passes.
     overflows: bool,
+    /// The fast table holds these records.
+    fast: bool,
+    /// It alone does, which is a fault.
+    stray: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -69,16 +66,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         dump.remarks
             .push("these records may be out of date; `dnsxdp status` says why".to_owned());
     }
+    let domain = pinned::report(&inspector)?.domain;
+    let domain = domain.map_or_else(|| Ok(Domain::cluster_local()), |it| it.parse())?;
     let sets = if let Some(name) = &args.name {
-        let domain = pinned::report(&inspector)?.domain.unwrap_or_default();
         let mut sets = Vec::new();
-        for fqdn in [
-            name.to_string(),
-            format!("{name}.{domain}"),
-            format!("{name}.svc.{domain}"),
-        ] {
+        for fqdn in name.readings(&domain) {
             if sets.is_empty() {
-                sets = contents.of(&fqdn, &domain)?;
+                sets = contents.of(fqdn.as_str(), domain.as_str())?;
             }
         }
         if sets.is_empty() {
@@ -88,6 +82,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         dump.bpftool = sets
             .iter()
+            .filter(|set| set.source != Source::FastTable)
             .map(|set| lookup_command(&args.pinned.pins.pin_dir, set))
             .collect();
         dump.bpftool.dedup();
@@ -98,14 +93,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 "nothing is denied under {count} names, of which the kernel holds only hashes"
             ));
         }
-        contents.all()?
+        contents.all(domain.as_str())?
     };
     let found = args.name.is_none() || !sets.is_empty();
-    let filled = sets.into_iter().filter(|set| !set.data.is_empty());
+    let filled = sets
+        .into_iter()
+        .filter(|set| !set.data.is_empty() || set.source == Source::FastTable);
     dump.records = filled
         .map(|set| Records {
             overflows: !Reply::from_text(set.kind, set.data.clone())
                 .fits(&Question::with_edns(&set.name, set.kind)),
+            fast: set.source != Source::Table,
+            stray: set.source == Source::FastTable,
             name: set.name,
             r#type: set.kind.into(),
             ttl: set.ttl,
@@ -146,8 +145,21 @@ fn write(out: &mut dyn Write, dump: &Dump) -> io::Result<()> {
         ttl,
         data,
         overflows,
+        stray,
+        ..
     } in &dump.records
     {
+        if *stray {
+            let held = if data.is_empty() {
+                "no record"
+            } else {
+                "the record below"
+            };
+            comment(
+                out,
+                &format!("for {type} {name}, the fast table overrides `records` with {held}"),
+            )?;
+        }
         if *overflows {
             comment(
                 out,

@@ -82,7 +82,7 @@ pub fn main() -> ExitCode {
         if tracing::enabled!(tracing::Level::ERROR) {
             tracing::error!("{error:#}");
         } else {
-            eprintln!("error: {error:#}");
+            output::note(format!("error: {error:#}"));
         }
         ExitCode::FAILURE
     })

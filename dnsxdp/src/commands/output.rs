@@ -25,6 +25,11 @@ pub fn stdout() -> impl Write {
     io::BufWriter::new(AutoStream::auto(io::stdout()))
 }
 
+/// Prints a line on standard error, and carries on if nobody reads that.
+pub fn note(line: impl fmt::Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
 /// Prints `value` as JSON, or else through `text`. A reader that leaves early changes no exit code.
 pub fn print<T: Serialize>(
     value: &T,
@@ -66,7 +71,7 @@ pub fn write_json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()>
 /// Prints a command's error, and gives it the exit code [`TROUBLE`].
 pub fn conclude(outcome: Result<ExitCode>) -> ExitCode {
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {}", Escaped(format_args!("{error:#}")));
+        note(format!("error: {}", Escaped(format_args!("{error:#}"))));
         ExitCode::from(TROUBLE)
     })
 }

@@ -13,7 +13,7 @@ use super::pinned;
 use super::queries::Queries;
 use crate::agent::{AgentState, Readiness};
 use crate::hooks::{HookKind, InterfaceRole, InterfaceStatus};
-use crate::kernel::Inspector;
+use crate::kernel::{Inspector, Shortage};
 use crate::upstream::{AuditState, CacheState, Deny, SetAside, UpstreamState};
 use crate::zone::Level;
 
@@ -50,6 +50,7 @@ struct Details {
     records: usize,
     capacity: usize,
     left_out: usize,
+    shortage: Option<Shortage>,
     lease_seconds: f64,
     /// `None` with `--manifests`.
     audit: Option<Audit>,
@@ -132,6 +133,7 @@ fn read(args: &pinned::Args) -> Result<Status> {
         records: report.usage.records,
         capacity: report.usage.capacity,
         left_out: report.usage.left_out,
+        shortage: report.usage.shortage,
         lease_seconds: lease.as_secs_f64(),
         cache: (report.upstream.as_ref().map(|it| it.cache))
             .filter(|_| report.level >= Level::Cluster),
@@ -206,11 +208,14 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     row("DNS addresses", addresses.join(", "))?;
     row(
         "Records",
-        match agent.left_out {
-            0 => format!("{} of {}", agent.records, agent.capacity),
-            more => format!(
-                "{} of {}, and {more} left out: raise --max-records",
-                agent.records, agent.capacity
+        match agent.shortage {
+            None => format!("{} of {}", agent.records, agent.capacity),
+            Some(shortage) => format!(
+                "{} of {}, and {} left out: {}",
+                agent.records,
+                agent.capacity,
+                agent.left_out,
+                shortage.advice()
             ),
         },
     )?;

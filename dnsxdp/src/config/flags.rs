@@ -78,9 +78,10 @@ pub struct AnswerFlags {
     #[arg(default_value = "pod-a", value_parser = values::one_of(values::LEVELS))]
     answer: Level,
 
-    /// Leave this name, and all names under it, to the cluster's DNS
+    /// Leave this name, and all names under it, to the cluster's DNS. It may end at the namespace,
+    /// or be an address
     #[arg(long, env = "DNSXDP_ALWAYS_PASS", value_name = "NAME", help_heading = ANSWERS)]
-    #[arg(value_delimiter = ',')]
+    #[arg(value_delimiter = ',', value_parser = values::name)]
     always_pass: Vec<Domain>,
 
     /// The cluster's domain [default: learned from its DNS; with --manifests, cluster.local]

@@ -13,7 +13,7 @@ use ipnet::IpNet;
 use crate::policy::Clients;
 use crate::{hooks, k8s, logging, upstream, zone};
 pub use flags::{AgentFlags, AnswerFlags, DnsAddressFlag, PinDirFlag};
-pub use values::namespace;
+pub use values::{name, namespace};
 pub use variables::parse;
 
 /// All that `dnsxdp run` is told.

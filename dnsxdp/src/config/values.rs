@@ -62,6 +62,14 @@ pub fn address(text: &str) -> Result<IpAddr, AddrParseError> {
     text.parse().map(|address: IpAddr| address.to_canonical())
 }
 
+/// A name, or an address for its reverse name.
+pub fn name(text: &str) -> anyhow::Result<zone::Domain> {
+    match address(text) {
+        Ok(address) => zone::reverse_name(address).parse(),
+        Err(_) => text.parse(),
+    }
+}
+
 pub fn network(text: &str) -> Parsed<IpNet> {
     let single = || text.parse::<IpAddr>().map(IpNet::from);
     let network = text.parse().or_else(|_| single());

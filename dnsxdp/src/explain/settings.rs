@@ -30,12 +30,14 @@ impl Settings {
     pub fn new(config: &AnswerConfig, learned: Findings) -> Self {
         let (given, source) = (&config.upstream, &config.source);
         let domain = learned.domain.or(given.cluster_domain.clone());
+        let domain_assumed = domain.is_none();
+        let domain = domain.unwrap_or_else(Domain::cluster_local);
         Self {
-            domain_assumed: domain.is_none(),
-            domain: domain.unwrap_or_else(Domain::cluster_local),
+            domain_assumed,
             pod_names: learned.pod_names.or(given.endpoint_pod_names) == Some(true),
             level: config.zone.answer,
-            always_pass: config.zone.always_pass.clone(),
+            always_pass: config.zone.always_pass_in(&domain),
+            domain,
             clients: config.clients,
             agent_namespaces: source.namespaces.iter().cloned().collect(),
             agent_selector: source.selector.as_ref().map(ToString::to_string),

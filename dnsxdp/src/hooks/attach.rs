@@ -110,9 +110,14 @@ impl Attacher {
         Ok(Some(Hook::NativeXdp(link)))
     }
 
+    /// Also restores the pin of a link that is to be kept attached.
     pub fn is_attached(&mut self, index: u32, hook: &Hook) -> io::Result<bool> {
         match hook {
             Hook::Clsact => clsact::is_attached(&mut self.netlink, index),
+            Hook::NativeXdp(link) if self.keep_attached && !hook.is_detached() => {
+                self.kept.restore(index, link);
+                Ok(true)
+            }
             _ => Ok(!hook.is_detached()),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use dnsxdp_ebpf::hash::stem_words;
+use dnsxdp_ebpf::layout::STEM_WORDS;
 use dnsxdp_ebpf::responder::{DNS_HEADER, TYPE_A, TYPE_AAAA, TYPE_PTR, TYPE_SRV};
 use hickory_proto::rr::RecordType;
 
@@ -31,6 +33,16 @@ pub(super) fn stem<'a>(name: &'a str, kind: RecordType, domain: &Domain) -> Opti
         domain.as_str()
     };
     name.strip_suffix(suffix)?.strip_suffix('.')
+}
+
+/// A stem in wire form as a slot holds it. Gives nothing if it is too long, or has an underscore,
+/// which case folding would make equal to another byte.
+pub(super) fn slot_stem(wire: &[u8]) -> Option<[u64; STEM_WORDS]> {
+    if wire.len() >= STEM_WORDS * 8 || wire.contains(&b'_') {
+        return None;
+    }
+    let mut words = stem_words(wire);
+    Some(std::array::from_fn(|_| words.next().unwrap_or(0)))
 }
 
 /// The records that follow one question.

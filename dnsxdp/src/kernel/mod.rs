@@ -7,6 +7,8 @@ mod clock;
 mod encode;
 mod load;
 mod mapping;
+mod memory;
+mod pin_dir;
 mod pins;
 mod read;
 mod reports;
@@ -19,8 +21,11 @@ pub use dnsxdp_ebpf::layout::{Outcome, Role};
 #[cfg(test)]
 pub(crate) use encode::Body;
 pub use load::{Config, Kernel, Loader, Programs, preflight};
-pub use pins::PinDir;
-pub use read::{CacheReader, Cached, Contents, Counts, Inspector, QueryCounters, RecordSet};
+pub use memory::Shortage;
+pub use pin_dir::PinDir;
+pub use read::{
+    CacheReader, Cached, Contents, Counts, Inspector, QueryCounters, RecordSet, Source,
+};
 pub use reports::{AuditFilter, ReportRing, Reports, Sighting};
 pub use status_map::{StatusMap, Usage};
 pub use write::{Admission, CacheWriter, Control, Interfaces, Records, Restrictions, Roles};

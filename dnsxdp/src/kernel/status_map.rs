@@ -1,12 +1,11 @@
 //! A message from the agent to `dnsxdp status`. It lies in a map, so it needs no port and no file.
 
-use std::path::Path;
-
 use anyhow::{Result, bail, ensure};
-use aya::maps::{Array, IterableMap, MapData};
+use aya::maps::{Array, MapData};
 use dnsxdp_ebpf::hash::{hash, padded_word};
 
 use super::mapping::{BPF_F_MMAPABLE, Mapping};
+use super::memory::Shortage;
 
 /// How full the maps of records are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,22 +15,22 @@ pub struct Usage {
     pub capacity: usize,
     /// Records of any kind that found no room.
     pub left_out: usize,
+    /// Why they found none, if there are any.
+    pub shortage: Option<Shortage>,
 }
 
 /// In words: the message's length, its hash (to detect a torn read), a [`Usage`], and the message.
 type Value = [u64; 32 << 10];
 const USAGE: usize = 2;
-const HEADER: usize = USAGE + 3;
+const HEADER: usize = USAGE + 4;
 
 pub struct StatusMap {
     words: Mapping,
 }
 
 impl StatusMap {
-    pub(super) fn create(pin: &Path) -> Result<Self> {
-        let map: Array<MapData, Value> = Array::create(1, BPF_F_MMAPABLE)?;
-        map.map().pin(pin)?;
-        Self::open(map.map())
+    pub(super) fn create_map() -> Result<Array<MapData, Value>> {
+        Ok(Array::create(1, BPF_F_MMAPABLE)?)
     }
 
     pub(super) fn open(map: &MapData) -> Result<Self> {
@@ -53,17 +52,23 @@ impl StatusMap {
     }
 
     pub fn post_usage(&self, usage: Usage) {
-        let counts = [usage.records, usage.capacity, usage.left_out];
+        let for_memory = usize::from(usage.shortage == Some(Shortage::Memory));
+        let counts = [usage.records, usage.capacity, usage.left_out, for_memory];
         self.words.write(USAGE, &counts);
     }
 
     pub fn usage(&self) -> Usage {
-        let counts: [u64; 3] = std::array::from_fn(|at| self.words.get(USAGE + at));
-        let [records, capacity, left_out] = bytemuck::cast(counts);
+        let counts: [u64; 4] = std::array::from_fn(|at| self.words.get(USAGE + at));
+        let [records, capacity, left_out, for_memory]: [usize; 4] = bytemuck::cast(counts);
+        let shortage = match for_memory {
+            0 => Shortage::MaxRecords,
+            _ => Shortage::Memory,
+        };
         Usage {
             records,
             capacity,
             left_out,
+            shortage: (left_out != 0).then_some(shortage),
         }
     }
 

@@ -50,7 +50,8 @@ impl Zone {
         }
     }
 
-    /// Visits each record once. The members of the set of Services come first.
+    /// Visits each record once. What matters most comes first, in case not all fit: the set of
+    /// Services, their own names, their endpoints' names, and then PTR.
     pub fn for_each(&self, mut visit: impl FnMut(RecordKey, Record)) {
         let Some(rules) = &self.rules else { return };
         let services = || self.store.services().keys();
@@ -68,9 +69,9 @@ impl Zone {
                     visit(record_key, record);
                 }
             }
-            if let Some(service) = self.headless(rules, key) {
-                service.for_each_host(&mut visit);
-            }
+        }
+        for service in services().filter_map(|key| self.headless(rules, key)) {
+            service.for_each_host(&mut visit);
         }
         let mut endpoints = self.store.endpoints_by_address().peekable();
         let mut same = Vec::new();

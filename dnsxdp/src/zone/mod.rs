@@ -3,6 +3,7 @@
 //! Records are not stored. Each is worked out from the objects when it is asked for, so the only
 //! copy is the kernel's.
 
+mod always_pass;
 mod headless;
 mod lookup;
 mod name;

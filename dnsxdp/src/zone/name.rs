@@ -114,6 +114,22 @@ impl Domain {
         before(name, &self.0)?.parse().ok()
     }
 
+    /// The whole names that a person may mean by this one, in a cluster with `domain`. It may be
+    /// whole already, or end at `svc` or at the namespace.
+    pub fn readings(&self, domain: &Self) -> Vec<Self> {
+        let last = self.0.rsplit('.').next();
+        let is_whole = domain.contains(&self.0) || self.contains(&domain.0);
+        let middles: &[&str] = match last {
+            Some("svc") if !is_whole => &["."],
+            _ if is_whole || last == Some("arpa") || self.0.contains(".svc.") => &[],
+            _ => &[".", ".svc."],
+        };
+        let longer = middles
+            .iter()
+            .filter_map(|middle| format!("{self}{middle}{domain}").parse().ok());
+        std::iter::once(self.clone()).chain(longer).collect()
+    }
+
     /// The whole name of `stem`.
     pub fn qualify(&self, stem: &Stem) -> String {
         format!("{stem}.{self}")

@@ -46,6 +46,7 @@ impl fmt::Display for Level {
 #[derive(Clone, Debug)]
 pub struct Options {
     pub answer: Level,
+    /// As they were given, so some may be short.
     pub always_pass: Vec<Domain>,
 }
 

@@ -137,6 +137,8 @@ fn build_initramfs(folder: &Path, modules: &Path) -> Result<PathBuf> {
          busybox mkdir -p /proc /sys /dev /tmp
          busybox mount -t proc proc /proc
          busybox mount -t sysfs sysfs /sys
+         busybox mount -t cgroup2 cgroup2 /sys/fs/cgroup
+         echo +memory > /sys/fs/cgroup/cgroup.subtree_control
          # The agent must do without the kernel's BTF.
          busybox mount -t tmpfs none /sys/kernel/btf
          busybox mount -t devtmpfs dev /dev

@@ -5,12 +5,14 @@ use dnsxdp_tests::{Agent, CommandExt, Marker, RecordType, ResponseCode, Signal, 
 
 use crate::faults::LEAST_PRIVILEGE;
 use crate::guest::in_the_guest;
+use crate::memory::records_make_way_when_the_limit_nears_and_return_when_it_is_raised;
 use crate::neighbours::{
     a_foreign_ingress_qdisc_is_kept_and_reported,
     a_tc_filter_still_judges_what_is_passed_and_stays_afterwards, gets_through,
 };
 use crate::pass_log::each_reason_is_logged_at_a_bounded_rate;
 use crate::program::Program;
+use crate::real_time::the_guard_is_atomic_only_for_a_real_time_kernel;
 use crate::scene::{NAME, Scene, answered, descriptors, wait_answered, wait_metric};
 
 const CLSACT: &str = r#"dnsxdp_hooks{kind="clsact"}"#;
@@ -23,6 +25,8 @@ scenarios! {
     a_tc_filter_still_judges_what_is_passed_and_stays_afterwards,
     a_foreign_ingress_qdisc_is_kept_and_reported,
     each_reason_is_logged_at_a_bounded_rate,
+    records_make_way_when_the_limit_nears_and_return_when_it_is_raised,
+    the_guard_is_atomic_only_for_a_real_time_kernel,
 }
 
 fn every_hook_answers_at_every_level() -> Result<()> {

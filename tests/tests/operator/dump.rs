@@ -35,7 +35,7 @@ fn dump_prints_every_record_of_the_table_as_zone_file_text() -> Result<()> {
     }
     assert_eq!(Vec::from_iter(kinds), ["A", "AAAA", "PTR", "SRV"]);
 
-    let expected = json!([{"name": STORE_0, "type": "A", "ttl": 5, "data": ["10.244.1.1"], "overflows": false}]);
+    let expected = json!([{"name": STORE_0, "type": "A", "ttl": 5, "data": ["10.244.1.1"], "overflows": false, "fast": true, "stray": false}]);
     for name in [
         STORE_0,
         "Store-0.store.statefulset",
@@ -64,6 +64,10 @@ fn dump_prints_every_record_of_the_table_as_zone_file_text() -> Result<()> {
     tools::command("bpftool")?
         .args(delete.split(' ').skip(1))
         .run()?;
-    site.run(&format!("dump {STORE_0}"))?.exits(1)?;
+    let left = site.run(&format!("dump {STORE_0} --json"))?.json()?;
+    assert_eq!(
+        (&left["records"][0]["stray"], &left["bpftool"]),
+        (&json!(true), &json!([]))
+    );
     Ok(())
 }

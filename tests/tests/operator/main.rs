@@ -2,9 +2,11 @@
 
 mod audit;
 mod bpftool;
+mod disturbed;
 mod docs;
 mod dump;
 mod explain;
+mod fast_table;
 mod outcome;
 mod ring;
 mod site;

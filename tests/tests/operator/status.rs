@@ -98,8 +98,10 @@ fn status_says_what_an_agent_lacks() -> Result<()> {
     let agent = || anyhow::Ok(Agent::on(&node)?.manifests(tools::cases()));
     let mut first = agent()?.start()?;
     fails_with(&node, "no DNS address is known")?;
+    assert_eq!(first.metric("dnsxdp_ready")?, 0);
     first.stop(Signal::SIGTERM)?;
-    let _second = agent()?.dns_addresses().start()?;
+    let second = agent()?.dns_addresses().start()?;
+    assert_eq!(second.metric("dnsxdp_ready")?, 1);
     fails_with(&node, "no interface to hook")
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::output;
 use super::stop::Stop;
 use crate::config::PinDirFlag;
 use crate::hooks::{self, Leftovers};
@@ -33,7 +34,7 @@ pub async fn run(args: &Args) -> Result<()> {
     if args.when_stopped {
         let janitor = async {
             let _lock = janitors::join(&args.pins.pin_dir).await?;
-            eprintln!("Will detach on SIGTERM or SIGINT.");
+            output::note("Will detach on SIGTERM or SIGINT.");
             std::future::pending::<Result<()>>().await
         };
         tokio::select! {
@@ -41,8 +42,7 @@ pub async fn run(args: &Args) -> Result<()> {
             () = stop.asked() => {}
         }
         if !janitors::remove_if_none_runs(&args.pins.pin_dir)? {
-            println!("Another janitor has taken over, so nothing was removed.");
-            return Ok(());
+            return print("Another janitor has taken over, so nothing was removed.");
         }
     }
 
@@ -50,7 +50,9 @@ pub async fn run(args: &Args) -> Result<()> {
         pin_dir
     } else {
         let wait = humantime::format_duration(args.wait);
-        eprintln!("An agent is running; waiting up to {wait} for it to end.");
+        output::note(format!(
+            "An agent is running; waiting up to {wait} for it to end."
+        ));
         let locked = tokio::select! {
             locked = tokio::time::timeout(args.wait, PinDir::lock(&args.pins.pin_dir)) => locked.ok(),
             () = stop.asked() => None,
@@ -59,14 +61,18 @@ pub async fn run(args: &Args) -> Result<()> {
     };
     // A janitor that was killed has left its folder.
     janitors::remove_if_none_runs(pin_dir.path())?;
-    match hooks::remove_leftovers(pin_dir.path())? {
+    let summary = match hooks::remove_leftovers(pin_dir.path())? {
         Leftovers {
             links: 0,
             filters: 0,
-        } => println!("Nothing was attached."),
+        } => "Nothing was attached.".to_owned(),
         Leftovers { links, filters } => {
-            println!("Detached XDP links: {links}. Removed tc filters: {filters}.");
+            format!("Detached XDP links: {links}. Removed tc filters: {filters}.")
         }
-    }
-    Ok(())
+    };
+    print(&summary)
+}
+
+fn print(line: &str) -> Result<()> {
+    output::print(&line, false, |out, line| writeln!(out, "{line}"))
 }

@@ -63,7 +63,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         .filter(|_| source.kubeconfig.is_none())
     {
         Some(path) => Objects::Manifests(k8s::read_manifests(path, |flaw| {
-            eprintln!("warning: {}", Escaped(flaw));
+            output::note(format!("warning: {}", Escaped(flaw)));
         })?),
         None => Objects::Api(k8s::client(source.kubeconfig.as_deref()).await?),
     };

@@ -100,6 +100,7 @@ mod tests {
     fn the_advice_follows_the_records_the_shape_of_the_name_and_the_level() {
         const HELD: &str = "web-0.nginx.ns.svc.c.local";
         let set = |kind, data: &[&str]| RecordSet {
+            source: crate::kernel::Source::Table,
             name: HELD.to_owned(),
             kind,
             ttl: 5,

@@ -88,7 +88,7 @@ fn watch(args: &Args) -> Result<ExitCode> {
     let mut sampler = inspector.sampler()?;
     ensure!(sampler.renew(), TAKEN_OVER);
     let (start, first) = (Instant::now(), counters.read()?);
-    eprintln!("Sampling queries.");
+    output::note("Sampling queries.");
 
     let mut out = output::stdout();
     let mut tallies = Tallies::default();
@@ -116,7 +116,7 @@ fn watch(args: &Args) -> Result<ExitCode> {
 
         if is_over || refreshed.elapsed() >= REFRESH {
             if !inspector.is_current()? {
-                eprintln!("The agent has ended.");
+                output::note("The agent has ended.");
                 return Ok(ExitCode::from(FINDING));
             }
             report = pinned::report(&inspector)?;

@@ -19,6 +19,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use super::clock::Tick;
 use super::encode;
 use super::mapping::{Mapping, setting};
+use super::memory::Budget;
 use super::pins::Pins;
 use super::read::{CacheReader, QueryCounters};
 use super::reports::{AuditFilter, ReportRing};
@@ -48,12 +49,12 @@ pub struct Config {
 
 impl Config {
     /// A table's `max_entries`. The kernel allocates a bucket of 16 bytes for each, used or not.
-    fn capacity(&self, map: &str) -> u32 {
-        let share = (self.max_records / 8).max(self.max_records.min(4096));
+    fn capacity(&self, map: &str, max_records: u32) -> u32 {
+        let share = (max_records / 8).max(max_records.min(4096));
         match map {
-            "records" => self.max_records,
+            "records" => max_records,
             "large_records" => share,
-            "pointers" if self.level >= Level::Headless => self.max_records,
+            "pointers" if self.level >= Level::Headless => max_records,
             "answers" if self.level >= Level::Headless => share,
             "services" if self.level >= Level::Cluster => share,
             // Most entries take one block. The rest is for long names and long replies.
@@ -126,8 +127,12 @@ impl Loader {
         loader.btf(None);
         let log_passes = u8::from(config.log_passes);
         loader.override_global("LOG_PASSES", &log_passes, true);
+        let preemptible = u8::from(preflight::may_be_real_time());
+        loader.override_global("PREEMPTIBLE", &preemptible, true);
+        let has_cache = config.level >= Level::Cluster;
+        let budget = Budget::new(config.max_records, config.cache_size * u32::from(has_cache));
         for map in TABLES {
-            loader.map_max_entries(map, config.capacity(map));
+            loader.map_max_entries(map, config.capacity(map, budget.max_records));
         }
         let mut ebpf = loader.load(OBJECT).context(
             "creating the BPF maps: this needs the BPF capability, and memory for --max-records",
@@ -158,14 +163,17 @@ impl Loader {
         Ok(Kernel {
             interfaces: Interfaces(settings.clone()),
             control: Control::new(settings.clone(), clock, dns_map, &config.allow_from)?,
-            cache: CacheWriter::new(CacheReader {
-                table: Table(take_map(&mut ebpf, "cache")?),
-                settings: settings.clone(),
-                tick,
-            }),
+            cache: CacheWriter::new(
+                CacheReader {
+                    table: Table(take_map(&mut ebpf, "cache")?),
+                    settings: settings.clone(),
+                    tick,
+                },
+                budget.clone(),
+            ),
             reports: ReportRing(take_map(&mut ebpf, "reports")?),
             audit_filter: AuditFilter(settings.clone()),
-            records: Records::new(&mut ebpf, settings, config.seed)?,
+            records: Records::new(&mut ebpf, settings, config.seed, &pins, budget)?,
             counters: QueryCounters(take_map(&mut ebpf, "counters")?),
             log: EbpfLogger::init(&mut ebpf)?,
             pins,

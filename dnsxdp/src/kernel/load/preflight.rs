@@ -22,6 +22,12 @@ pub fn preflight() -> Result<()> {
     effective.map_or(Ok(()), check_capabilities)
 }
 
+/// False only if the kernel is known to be built without `PREEMPT_RT`.
+pub(super) fn may_be_real_time() -> bool {
+    let version = fs::read_to_string("/proc/sys/kernel/version");
+    !version.is_ok_and(|version| !version.contains("PREEMPT_RT"))
+}
+
 fn check_kernel(release: &str) -> Result<()> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit());
     let mut next = || numbers.next().and_then(|n| n.parse().ok()).unwrap_or(0);

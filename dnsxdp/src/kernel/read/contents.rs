@@ -1,15 +1,20 @@
 //! Reads records back out of the maps.
 
+use std::collections::HashMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::{Context, Result};
-use dnsxdp_ebpf::layout::{self, Addresses, Answer, LargeRecord, Pointer, Prebuilt, answer_key};
+use dnsxdp_ebpf::layout::{
+    self, Addresses, Answer, Head, LargeRecord, Pointer, Prebuilt, answer_key,
+};
 use dnsxdp_ebpf::responder::{TYPE_PTR, TYPE_SRV};
 use hickory_proto::op::Message;
 use hickory_proto::rr::RecordType;
 
+use super::fast_table;
 use super::inspector::Inspector;
 use crate::kernel::encode;
+use crate::kernel::pins::FAST_TABLE;
 use crate::kernel::tables::{Table, Value};
 
 /// The records of one name and type, and the element that holds them.
@@ -24,6 +29,18 @@ pub struct RecordSet {
     pub data: Vec<String>,
     pub map: &'static str,
     pub key: u64,
+    pub source: Source,
+}
+
+/// Whether the fast table, which the responder tries first, holds a record set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// It doesn't, or holds another.
+    Table,
+    /// It holds the same as `records`.
+    Both,
+    /// It holds this, and `records` another or none. That is a fault, if it lasts.
+    FastTable,
 }
 
 pub struct Contents<'a> {
@@ -46,10 +63,26 @@ impl<'a> Contents<'a> {
     }
 
     /// Every record set, ordered so that the names under one Service stand together.
-    pub fn all(&self) -> Result<Vec<RecordSet>> {
+    pub fn all(&self, domain: &str) -> Result<Vec<RecordSet>> {
         let mut sets = Vec::new();
-        for key in self.small.keys()? {
-            sets.extend(self.addresses(key)?);
+        let slots = fast_table::all(self.inspector)?.into_iter();
+        let mut slots: HashMap<_, _> = slots
+            .map(|(stem, head)| (self.inspector.key(&stem), (stem, head)))
+            .collect();
+        let mut keys = self.small.keys()?;
+        keys.extend(slots.keys());
+        for key in keys {
+            let mut own = self.addresses(key)?;
+            if let Some((stem, head)) = slots.remove(&key) {
+                let name = format!("{stem}.{domain}");
+                self.add_slot(&mut own, &name, key, head);
+                // The name may have changed since its slot was read.
+                if own.iter().any(|set| set.source == Source::FastTable) {
+                    own = self.of(&name, domain)?;
+                    own.retain(|set| set.kind.is_ip_addr());
+                }
+            }
+            sets.extend(own);
         }
         for key in self.pointers.keys()? {
             sets.extend(self.pointers.prebuilt(key)?);
@@ -69,6 +102,9 @@ impl<'a> Contents<'a> {
         };
         let key = self.inspector.key(stem);
         let mut sets = self.addresses(key)?;
+        if let Some(head) = fast_table::find(self.inspector, stem)? {
+            self.add_slot(&mut sets, &format!("{stem}.{domain}"), key, head);
+        }
         sets.extend(self.pointers.prebuilt(key)?);
         for kind in [TYPE_SRV, TYPE_PTR] {
             sets.extend(self.answers.prebuilt(answer_key(key, kind))?);
@@ -81,6 +117,32 @@ impl<'a> Contents<'a> {
     /// The number of entries in `services`. That map holds only hashes, so it has no names to list.
     pub fn services(&self) -> Result<usize> {
         Ok(open::<u8>(self.inspector)?.keys()?.len())
+    }
+
+    /// Adds what a slot says to what `records` holds under the same key.
+    fn add_slot(&self, sets: &mut Vec<RecordSet>, name: &str, key: u64, head: Head) {
+        let a = (
+            RecordType::A,
+            vec![Ipv4Addr::from(head.address()).to_string()],
+        );
+        // A slot that says "has IPv6" leaves AAAA to `records`.
+        let aaaa = (!head.has_ipv6()).then_some((RecordType::AAAA, Vec::new()));
+        for (kind, data) in [a].into_iter().chain(aaaa) {
+            let is_same =
+                |set: &&mut RecordSet| (&*set.name, set.kind, &set.data) == (name, kind, &data);
+            match sets.iter_mut().find(is_same) {
+                Some(set) => set.source = Source::Both,
+                None => sets.push(RecordSet {
+                    name: name.to_owned(),
+                    kind,
+                    ttl: self.inspector.ttl(),
+                    data,
+                    map: FAST_TABLE,
+                    key,
+                    source: Source::FastTable,
+                }),
+            }
+        }
     }
 
     fn addresses(&self, key: u64) -> Result<Vec<RecordSet>> {
@@ -132,6 +194,7 @@ where
                 .collect(),
             map,
             key,
+            source: Source::Table,
         }))
     }
 }
@@ -151,6 +214,7 @@ where
         data,
         map: Addresses::<NAME, V4, V6>::TABLE,
         key,
+        source: Source::Table,
     };
     let v4 = record.ipv4.iter().take(record.shape.ipv4_count.into());
     let v6 = record.ipv6.iter().take(record.shape.ipv6_count.into());

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use aya::Pod;
@@ -15,9 +15,12 @@ use super::sampler::Sampler;
 use crate::kernel::clock::Tick;
 use crate::kernel::encode;
 use crate::kernel::mapping::{Mapping, setting};
-use crate::kernel::pins::{STATUS, is_locked};
+use crate::kernel::pin_dir::{RESTORE_INTERVAL, is_locked};
+use crate::kernel::pins::STATUS;
 use crate::kernel::status_map::StatusMap;
 use crate::kernel::tables::Table;
+
+const ENDED: &str = "the agent has ended or restarted meanwhile: run the command again";
 
 pub struct Inspector {
     dir: PathBuf,
@@ -32,6 +35,16 @@ impl Inspector {
     }
 
     pub fn open(dir: &Path) -> Result<Self> {
+        await_agent(dir, || {
+            let status = MapData::from_pin(dir.join(STATUS)).map_err(Into::into);
+            let message = status.and_then(|map| StatusMap::open(&map)?.read());
+            !Self::is_absent(dir) && !message.is_ok_and(|message| message.is_empty())
+        });
+        ensure!(
+            !Self::is_absent(dir) || !is_locked(dir).unwrap_or(false),
+            "an agent runs, but has no maps in {}: it is starting, or it hangs and its pins were deleted",
+            dir.display()
+        );
         ensure!(
             !Self::is_absent(dir),
             "no agent has its maps in {}: start `dnsxdp run` on this node, or give its --pin-dir",
@@ -54,10 +67,20 @@ impl Inspector {
 
     /// Whether the agent whose maps were opened still runs. Its successor has maps of its own.
     pub fn is_current(&self) -> Result<bool> {
+        Ok(self.is_pinned()? && self.agent_runs()?)
+    }
+
+    /// Fails unless [`is_current`](Self::is_current). Maps without their agent fall out of date.
+    pub fn ensure_current(&self) -> Result<()> {
+        ensure!(self.is_current()?, ENDED);
+        Ok(())
+    }
+
+    fn is_pinned(&self) -> Result<bool> {
         let Ok(pinned) = open_pin(&self.dir, "settings") else {
             return Ok(false);
         };
-        Ok(pinned.info()?.id() == self.settings_id && self.agent_runs()?)
+        Ok(pinned.info()?.id() == self.settings_id)
     }
 
     pub fn lease_remaining(&self) -> Duration {
@@ -69,8 +92,13 @@ impl Inspector {
         self.settings.get(setting!(ttl)).try_into().unwrap_or(0)
     }
 
+    /// One less than the number of the fast table's chunks.
+    pub(super) fn chunk_mask(&self) -> u64 {
+        self.settings.get(setting!(chunk_mask))
+    }
+
     pub fn status_map(&self) -> Result<StatusMap> {
-        StatusMap::open(&open_pin(&self.dir, STATUS)?)
+        StatusMap::open(&self.pin(STATUS)?)
     }
 
     pub fn counters(&self) -> Result<QueryCounters> {
@@ -104,8 +132,15 @@ impl Inspector {
         ))
     }
 
+    /// Never opens a successor's map: an agent removes all older pins before it makes its own.
+    pub(super) fn pin(&self, name: &str) -> Result<MapData> {
+        let map = open_pin(&self.dir, name);
+        ensure!(self.is_pinned()?, ENDED);
+        map
+    }
+
     fn map<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
-        let map = Map::from_map_data(open_pin(&self.dir, name)?)?;
+        let map = Map::from_map_data(self.pin(name)?)?;
         T::try_from(map).with_context(|| {
             format!(
                 "`{name}` has another version's layout: use the running agent's own dnsxdp binary"
@@ -114,8 +149,23 @@ impl Inspector {
     }
 }
 
+/// Gives a running agent the time to make or restore its pins.
+fn await_agent(dir: &Path, is_done: impl Fn() -> bool) {
+    let deadline = Instant::now() + 3 * RESTORE_INTERVAL;
+    while !is_done() && is_locked(dir).unwrap_or(false) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
 fn open_pin(dir: &Path, name: &str) -> Result<MapData> {
     let path = dir.join(name);
+    let is_missing = || path.try_exists().is_ok_and(|exists| !exists);
+    await_agent(dir, || !is_missing());
+    ensure!(
+        !is_missing(),
+        "{} was deleted: restart the agent",
+        path.display()
+    );
     MapData::from_pin(&path).with_context(|| {
         format!(
             "opening {}: this needs root or the BPF capability",

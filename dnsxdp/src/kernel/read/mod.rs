@@ -3,10 +3,11 @@
 mod cache;
 mod contents;
 mod counters;
+mod fast_table;
 mod inspector;
 mod sampler;
 
 pub use cache::{CacheReader, Cached};
-pub use contents::{Contents, RecordSet};
+pub use contents::{Contents, RecordSet, Source};
 pub use counters::{Counts, QueryCounters};
 pub use inspector::Inspector;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use dnsxdp_ebpf::layout::{block_key, flag};
 
 use crate::kernel::cache_entry::CacheEntry;
+use crate::kernel::memory::Budget;
 use crate::kernel::read::CacheReader;
 use crate::kernel::tables::BPF_ANY;
 
@@ -14,6 +15,7 @@ use crate::kernel::tables::BPF_ANY;
 pub struct CacheWriter {
     reader: CacheReader,
     entries: usize,
+    budget: Budget,
 }
 
 impl Deref for CacheWriter {
@@ -25,8 +27,12 @@ impl Deref for CacheWriter {
 }
 
 impl CacheWriter {
-    pub(in crate::kernel) fn new(reader: CacheReader) -> Self {
-        Self { reader, entries: 0 }
+    pub(in crate::kernel) fn new(reader: CacheReader, budget: Budget) -> Self {
+        Self {
+            reader,
+            entries: 0,
+            budget,
+        }
     }
 
     /// Adds or replaces an entry. Returns false if there is no room, and then `key` has none.
@@ -72,6 +78,7 @@ impl CacheWriter {
 
     fn set_entries(&mut self, entries: usize) {
         self.entries = entries;
+        self.budget.set_cached(entries);
         self.settings.set_flag(flag::CACHE_IN_USE, entries != 0);
     }
 }

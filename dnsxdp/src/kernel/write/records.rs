@@ -12,12 +12,14 @@ use dnsxdp_ebpf::layout::{
 use dnsxdp_ebpf::responder::{TYPE_A, TYPE_PTR, TYPE_SRV};
 use hickory_proto::rr::RecordType;
 
-use super::fast_table::{BpfMemory, FastTable, slot_stem};
+use super::fast_table::{BpfMemory, FastTable};
 use super::services::Services;
 use super::table::{Occupancy, TableWriter};
 use crate::k8s::objects::Key;
 use crate::kernel::encode::{self, Body};
 use crate::kernel::mapping::{Mapping, setting};
+use crate::kernel::memory::Budget;
+use crate::kernel::pins::{FAST_TABLE, Pins};
 use crate::kernel::status_map::Usage;
 use crate::kernel::tables::take_map;
 use crate::zone::{Domain, Record, RecordKey, ReplyStyle, Stem, Zone, reverse_name};
@@ -44,6 +46,7 @@ pub struct Records {
     pointers: TableWriter<Pointer>,
     answers: TableWriter<Answer>,
     services: Services,
+    budget: Budget,
     set_aside: BTreeSet<(Key, RecordType)>,
 }
 
@@ -52,21 +55,30 @@ impl Records {
         ebpf: &mut Ebpf,
         settings: Arc<Mapping>,
         seed: u64,
+        pins: &Pins,
+        budget: Budget,
     ) -> Result<Self> {
         let memory = BpfMemory {
             settings: settings.clone(),
-            chunks: take_map(ebpf, "fast_table")?,
+            chunks: take_map(ebpf, FAST_TABLE)?,
+            pins: pins.clone(),
+            budget: budget.clone(),
         };
         Ok(Self {
             seed,
             domain: Domain::cluster_local(),
             ttl: 0,
             fast: FastTable::new(memory, seed)?,
-            small: TableWriter::take(ebpf)?,
-            large: TableWriter::take(ebpf)?,
-            pointers: TableWriter::take(ebpf)?,
-            answers: TableWriter::take(ebpf)?,
-            services: Services::new(settings.clone(), TableWriter::take(ebpf)?),
+            small: TableWriter::take(ebpf, &budget)?,
+            large: TableWriter::take(ebpf, &budget)?,
+            pointers: TableWriter::take(ebpf, &budget)?,
+            answers: TableWriter::take(ebpf, &budget)?,
+            // All denials depend on every Service being there.
+            services: Services::new(
+                settings.clone(),
+                TableWriter::take(ebpf, &budget)?.essential(),
+            ),
+            budget,
             set_aside: BTreeSet::new(),
             settings,
         })
@@ -139,10 +151,12 @@ impl Records {
     }
 
     pub fn usage(&self) -> Usage {
+        let short = self.tables().filter(|table| !table.left_out.is_empty());
         Usage {
             records: self.small.occupancy.len,
             capacity: self.small.occupancy.capacity,
             left_out: self.tables().map(|table| table.left_out.len()).sum(),
+            shortage: short.map(|table| table.shortage).max(),
         }
     }
 
@@ -196,6 +210,19 @@ impl Records {
         self.pointers.retain(pointers)?;
         self.answers.retain(answers)?;
         self.services.retain(services)
+    }
+
+    /// Measures the memory in use, and leaves records out if it has come too near the limit. Those
+    /// that are asked for least go first.
+    pub fn fit_memory(&mut self) -> Result<()> {
+        let mut excess = self.budget.excess();
+        self.pointers.evict(&mut excess)?;
+        self.answers.evict(&mut excess)?;
+        for key in self.small.evict(&mut excess)? {
+            self.fast.remove(key);
+            self.large.remove(key)?;
+        }
+        Ok(())
     }
 
     /// Whether a table that had to leave a record out has room again.
@@ -298,7 +325,7 @@ impl Records {
         if !is_large || !stored {
             self.large.remove(key)?;
         }
-        match (&v4[..], slot_stem(&encode::labels(name.stem))) {
+        match (&v4[..], encode::slot_stem(&encode::labels(name.stem))) {
             (&[address], Some(stem)) if stored && set_aside & type_bit(TYPE_A) == 0 => {
                 // A slot that says "has IPv6" leaves AAAA to `records`.
                 let Head(head) = Head::new(key, address, !v6.is_empty() || set_aside != 0);

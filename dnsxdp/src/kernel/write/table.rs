@@ -6,7 +6,13 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use nix::errno::Errno;
 
+use crate::kernel::memory::{Budget, Shortage};
 use crate::kernel::tables::{BPF_ANY, BPF_NOEXIST, Table, Value, take_map};
+
+/// The kernel's `htab_elem` and the key.
+const ELEMENT_HEADER: usize = 56;
+/// What a key takes in [`Occupancy::left_out`].
+const LEFT_OUT_BYTES: usize = 16;
 
 /// How full a table is.
 pub(super) struct Occupancy {
@@ -14,29 +20,51 @@ pub(super) struct Occupancy {
     pub capacity: usize,
     /// The keys whose last write failed.
     pub left_out: HashSet<u64>,
+    /// Why the last of them failed.
+    pub shortage: Shortage,
+    /// `None` if the table is filled whatever the budget says.
+    budget: Option<Budget>,
 }
 
 impl Occupancy {
     /// Whether some key that was left out might fit now.
     pub fn can_retry(&self) -> bool {
-        !self.left_out.is_empty() && self.len < self.capacity
+        !self.left_out.is_empty()
+            && self.len < self.capacity
+            && self.budget.as_ref().is_none_or(Budget::allows_retries)
     }
 }
 
 pub(super) struct TableWriter<V> {
     table: Table<V>,
     pub occupancy: Occupancy,
+    when_full: Shortage,
 }
 
 impl<V: Value> TableWriter<V> {
-    pub fn take(ebpf: &mut Ebpf) -> Result<Self> {
+    /// About what an element takes. `bpf_mem_alloc` has sizes in powers of two, and a few between.
+    const COST: usize = (ELEMENT_HEADER + size_of::<V>()).next_power_of_two();
+
+    pub fn take(ebpf: &mut Ebpf, budget: &Budget) -> Result<Self> {
         let table = Table(take_map(ebpf, V::TABLE)?);
         let occupancy = Occupancy {
             len: 0,
             capacity: table.capacity()?,
             left_out: HashSet::new(),
+            shortage: budget.when_full,
+            budget: Some(budget.clone()),
         };
-        Ok(Self { table, occupancy })
+        Ok(Self {
+            table,
+            occupancy,
+            when_full: budget.when_full,
+        })
+    }
+
+    /// Lets the table grow into the budget's reserve.
+    pub fn essential(mut self) -> Self {
+        self.occupancy.budget = None;
+        self
     }
 
     /// Whether `key` was left out, and might fit now.
@@ -47,29 +75,61 @@ impl<V: Value> TableWriter<V> {
     /// Returns whether the table now holds `value`. If not, it holds nothing under `key`.
     pub fn set(&mut self, key: u64, value: &V) -> Result<bool> {
         // Most writes are of new names, which take one system call in this order.
-        let stored = match self.add(key, value) {
-            Err(Errno::EEXIST) => {
-                self.table.0.get(&key, 0).is_ok_and(|old| old == *value)
-                    || self.table.insert(key, value, BPF_ANY).is_ok()
-            }
-            added => added.is_ok(),
+        let shortage = match self.add(key, value) {
+            Ok(()) => return Ok(true),
+            Err(Errno::EEXIST) if self.replace(key, value) => return Ok(true),
+            Err(Errno::EEXIST) => Shortage::Memory,
+            Err(_) => self.occupancy.shortage,
         };
-        if !stored {
-            self.remove(key)?;
-            self.occupancy.left_out.insert(key);
-        }
-        Ok(stored)
+        self.remove(key)?;
+        self.leave_out(key, shortage);
+        Ok(false)
+    }
+
+    fn replace(&mut self, key: u64, value: &V) -> bool {
+        self.table.0.get(&key, 0).is_ok_and(|old| old == *value)
+            || self.table.insert(key, value, BPF_ANY).is_ok()
     }
 
     /// Never replaces or removes an entry. On any error but `EEXIST`, the key counts as left out.
     pub fn add(&mut self, key: u64, value: &V) -> Result<(), Errno> {
-        let result = self.table.insert(key, value, BPF_NOEXIST);
+        let budget = self.occupancy.budget.as_ref();
+        let result = if budget.is_none_or(|budget| budget.allows(Self::COST)) {
+            self.table.insert(key, value, BPF_NOEXIST)
+        } else if self.table.0.get(&key, 0).is_ok() {
+            Err(Errno::EEXIST)
+        } else {
+            Err(Errno::ENOMEM)
+        };
+        if let Some(budget) = budget {
+            budget.charge(result.map_or(LEFT_OUT_BYTES, |()| Self::COST));
+        }
         self.occupancy.len += usize::from(result.is_ok());
         match result {
-            Ok(()) | Err(Errno::EEXIST) => self.occupancy.left_out.remove(&key),
-            Err(_) => self.occupancy.left_out.insert(key),
-        };
+            Ok(()) | Err(Errno::EEXIST) => drop(self.occupancy.left_out.remove(&key)),
+            Err(Errno::E2BIG) => self.leave_out(key, self.when_full),
+            Err(_) => self.leave_out(key, Shortage::Memory),
+        }
         result
+    }
+
+    fn leave_out(&mut self, key: u64, shortage: Shortage) {
+        self.occupancy.left_out.insert(key);
+        self.occupancy.shortage = shortage;
+    }
+
+    /// Leaves out entries until they make up `bytes`, which it lowers. Returns their keys.
+    pub fn evict(&mut self, bytes: &mut usize) -> Result<Vec<u64>> {
+        let keys = self.table.0.keys().take(bytes.div_ceil(Self::COST));
+        let keys = keys
+            .collect::<Result<Vec<_>, _>>()
+            .context("listing records")?;
+        for key in &keys {
+            self.remove(*key)?;
+            self.leave_out(*key, Shortage::Memory);
+        }
+        *bytes = bytes.saturating_sub(keys.len() * Self::COST);
+        Ok(keys)
     }
 
     /// An error means that an outdated record may still be served.

@@ -6,14 +6,14 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, ArrayOfMaps, IterableMap, MapData};
-use dnsxdp_ebpf::hash::{hash, stem_words};
-use dnsxdp_ebpf::layout::{
-    CHUNK_SLOTS, Chunk, Head, MAX_CHUNKS, PROBES, STEM_WORDS, Slot, chunk_of, slot_of,
-};
+use dnsxdp_ebpf::hash::hash;
+use dnsxdp_ebpf::layout::{CHUNK_SLOTS, Chunk, Head, MAX_CHUNKS, PROBES, Slot, chunk_of, slot_of};
 
 use crate::kernel::mapping::{BPF_F_MMAPABLE, Mapping, setting};
+use crate::kernel::memory::Budget;
+use crate::kernel::pins::{Pins, chunk_pin};
 
 #[cfg(test)]
 mod tests;
@@ -34,14 +34,25 @@ pub(super) trait Memory {
 pub(super) struct BpfMemory {
     pub settings: Arc<Mapping>,
     pub chunks: ArrayOfMaps<MapData, Array<MapData, Chunk>>,
+    pub pins: Pins,
+    pub budget: Budget,
 }
 
 impl Memory for BpfMemory {
     type Chunk = Mapping;
 
     fn allocate(&mut self, index: usize) -> Result<Mapping> {
+        // The table doubles, so the first new chunk asks for all of them.
+        ensure!(
+            !index.is_power_of_two() || self.budget.allows(index * size_of::<Chunk>()),
+            "the fast table can't grow within the agent's memory limit"
+        );
+        self.budget.charge(size_of::<Chunk>());
         let chunk = Array::create(1, BPF_F_MMAPABLE).context("growing the fast table")?;
         (self.chunks.set(index.try_into()?, &chunk, 0)).context("adding to the fast table")?;
+        self.pins.add(chunk_pin(index), chunk.map())?;
+        // `PinDir::keep` tries again after a failure, and reports it.
+        let _ = self.pins.restore();
         Mapping::new::<Chunk>(chunk.map())
     }
 
@@ -61,16 +72,6 @@ pub(super) struct FastTable<M: Memory> {
     overflow: HashMap<u64, Slot>,
     /// Lowered if memory runs out, so that not every insertion tries to grow again.
     max_chunks: usize,
-}
-
-/// A stem in wire form as a slot holds it. Gives nothing if it is too long, or has an underscore,
-/// which case folding would make equal to another byte.
-pub(super) fn slot_stem(wire: &[u8]) -> Option<[u64; STEM_WORDS]> {
-    if wire.len() >= STEM_WORDS * 8 || wire.contains(&b'_') {
-        return None;
-    }
-    let mut words = stem_words(wire);
-    Some(std::array::from_fn(|_| words.next().unwrap_or(0)))
 }
 
 impl<M: Memory> FastTable<M> {

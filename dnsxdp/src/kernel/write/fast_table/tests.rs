@@ -3,10 +3,10 @@
 use std::cell::Cell;
 
 use anyhow::ensure;
-use dnsxdp_ebpf::layout::{find_in_chunk, key};
+use dnsxdp_ebpf::layout::{STEM_WORDS, find_in_chunk, key};
 
 use super::*;
-use crate::kernel::encode::labels;
+use crate::kernel::encode::{labels, slot_stem};
 
 const SEED: u64 = 0x5eed;
 

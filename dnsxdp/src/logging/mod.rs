@@ -1,6 +1,9 @@
 //! The agent's log, on standard error.
 
+mod stderr;
+
 use std::io::{self, IsTerminal};
+use std::panic;
 
 use anyhow::Result;
 use aya_log::EbpfLogger;
@@ -8,6 +11,8 @@ use tokio::io::{Interest, unix::AsyncFd};
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
+
+use stderr::LossyStderr;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -29,7 +34,7 @@ pub fn start(options: Options) {
         filter = filter.with_targets(quiet.map(|target| (target, LevelFilter::OFF)));
     }
     let layer = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(|| LossyStderr)
         .with_target(false);
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let layer = match options.format {
@@ -40,6 +45,14 @@ pub fn start(options: Options) {
         .with(layer)
         .with(filter)
         .init();
+
+    // A panic must end the agent even if its message can't be written.
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if stderr::has_room() {
+            print(panic);
+        }
+    }));
 }
 
 /// Copies the messages of the kernel's programs into the log, from a local task.

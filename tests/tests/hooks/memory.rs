@@ -1,0 +1,184 @@
+//! An agent in a control group with a memory limit.
+
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use dnsxdp_tests::objects::{Endpoint, Service};
+use dnsxdp_tests::{
+    Agent, ControlPlane, CoreDns, DNS_V4, Node, RecordType, Signal, dns, eventually,
+};
+use serde_json::Value;
+
+use crate::scene::{Scene, answered, scaled, wait_answered};
+
+const MIB: u64 = 1 << 20;
+const ADVICE: &str = "raise the agent's memory limit";
+
+/// A new group, in whichever version has the memory controller.
+struct Group {
+    folder: PathBuf,
+    is_v1: bool,
+}
+
+impl Group {
+    fn new(limit: u64) -> Result<Self> {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let memberships = fs::read_to_string("/proc/self/cgroup")?;
+        let own = |mark| (memberships.lines()).find_map(|it| Some(it.split_once(mark)?.1));
+        let root = Path::new("/sys/fs/cgroup");
+        let (is_v1, parent) = if let Some(group) = own(":memory:/") {
+            (true, root.join("memory").join(group))
+        } else {
+            // In version 2, a group that holds processes can't hand controllers down.
+            let group = Path::new(own("0::/").context("no control groups")?);
+            (false, root.join(group.parent().unwrap_or(group)))
+        };
+        let number = MADE.fetch_add(1, Ordering::Relaxed);
+        let folder = parent.join(format!("dnsxdp-test-{}-{number}", std::process::id()));
+        fs::create_dir(&folder).with_context(|| format!("making {}", folder.display()))?;
+        let group = Self { folder, is_v1 };
+        group.set_limit(limit)?;
+        Ok(group)
+    }
+
+    fn file(&self, v1: &str, v2: &str) -> PathBuf {
+        self.folder.join(if self.is_v1 { v1 } else { v2 })
+    }
+
+    fn set_limit(&self, bytes: u64) -> Result<()> {
+        let file = self.file("memory.limit_in_bytes", "memory.max");
+        Ok(fs::write(file, bytes.to_string())?)
+    }
+
+    fn bytes(&self, v1: &str, v2: &str) -> Result<u64> {
+        Ok(fs::read_to_string(self.file(v1, v2))?.trim().parse()?)
+    }
+
+    /// The script of a shell that runs its arguments in the group.
+    fn entry(&self) -> String {
+        let list = self.folder.join("cgroup.procs");
+        format!("echo $$ > '{}' && exec \"$0\" \"$@\"", list.display())
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Err(error) = eventually("it is empty", || Ok(fs::remove_dir(&self.folder)?)) {
+            eprintln!("{} is left behind: {error:#}", self.folder.display());
+        }
+    }
+}
+
+fn advises_more_memory(agent: &Agent) -> Result<()> {
+    agent.wait_for_log(ADVICE)?;
+    let (logs, status) = (agent.logs(), agent.cli(&["status"])?);
+    ensure!(status.contains(ADVICE), "{status}");
+    ensure!(!(logs + &status).contains("--max-records"), "wrong advice");
+    let status: Value = serde_json::from_str(&agent.cli(&["status", "--json"])?)?;
+    ensure!(status["shortage"] == "memory", "{status}");
+    Ok(())
+}
+
+#[test]
+fn records_make_way_in_this_machines_control_groups() -> Result<()> {
+    records_make_way_when_the_limit_nears_and_return_when_it_is_raised()
+}
+
+pub fn records_make_way_when_the_limit_nears_and_return_when_it_is_raised() -> Result<()> {
+    let group = Group::new(256 * MIB)?;
+    let scene = Scene::new()?;
+    let client = scene.add_client()?;
+    let agent = scene.wrapped_agent(&["sh", "-c", &group.entry()], "--answer=cluster")?;
+    let mut agent = agent.start()?;
+    wait_answered(&client, true)?;
+
+    let records = agent.metric("dnsxdp_records")?;
+    eventually("no record is left", || {
+        let used = group.bytes("memory.usage_in_bytes", "memory.current")?;
+        group.set_limit(used + 3 * MIB)?;
+        ensure!(agent.metric("dnsxdp_records")? == 0, "{}", agent.logs());
+        Ok(())
+    })?;
+    // `answered` fails on NXDOMAIN.
+    assert!(!answered(&client)?);
+    advises_more_memory(&agent)?;
+
+    group.set_limit(256 * MIB)?;
+    agent.wait_for_log("all records fit again")?;
+    assert!(answered(&client)?);
+    assert_eq!(agent.metric("dnsxdp_records")?, records);
+    scene.stop_cleanly(&mut agent)
+}
+
+#[test]
+fn a_cluster_too_large_for_the_limit_is_answered_in_part_soak() -> Result<()> {
+    const PODS: u32 = 1000;
+    let (services, limit) = scaled((20, 40 * MIB), (60, 64 * MIB));
+    let group = Group::new(limit)?;
+    let node = Node::new()?;
+    let client = node.add_client()?;
+    let plane = ControlPlane::start(&node.netns)?;
+    plane.add_kube_dns()?;
+    plane.add_client_pod(&client, "worker")?;
+    let service = |number| Service::headless("default", &format!("set-{number}"));
+    let address = |number, pod| Ipv4Addr::from_bits((10 << 24 | 16 << 16) + number * PODS + pod);
+    let put = |number| {
+        let pod = |pod| Endpoint::named(&format!("web-{pod}"), address(number, pod));
+        plane.api.put(&service(number))?;
+        plane
+            .api
+            .put(&service(number).slice("0", (0..PODS).map(pod)))
+    };
+    (0..services).try_for_each(put)?;
+    let _coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "", ""))?;
+    let mut agent = Agent::wrapped(&node, &["sh", "-c", &group.entry()])?
+        .kubeconfig(plane.admin_kubeconfig())
+        .args(["--answer=cluster", "--node-name=worker"])
+        .start()?;
+    let count = |labels| agent.metric(&format!("dnsxdp_queries_total{{{labels}}}"));
+
+    // A Service's own name comes before any pod's.
+    eventually("the kernel answers", || {
+        let reply = (client.dns()).ask("kube-dns.kube-system.svc.cluster.local", RecordType::A)?;
+        assert_eq!(dns::addresses(&reply), [IpAddr::from(DNS_V4)]);
+        ensure!(count(r#"outcome="answered""#)? > 0, "{}", agent.logs());
+        Ok(())
+    })?;
+    advises_more_memory(&agent)?;
+
+    // The cluster grows on, while the maps are as full as they may be.
+    let left_out = agent.metric("dnsxdp_records_left_out")?;
+    (services..services + 5).try_for_each(put)?;
+    eventually("the agent has the new Services", || {
+        ensure!(agent.metric("dnsxdp_records_left_out")? > left_out + 4 * u64::from(PODS));
+        Ok(())
+    })?;
+    for (number, pod) in (0..services).flat_map(|number| [0, 499, 999].map(|pod| (number, pod))) {
+        let name = format!("web-{pod}.{}", service(number).domain_name());
+        let reply = client.dns().ask(&name, RecordType::A)?;
+        assert_eq!(dns::addresses(&reply), [IpAddr::from(address(number, pod))]);
+        let [.., high, low] = address(number, pod).octets();
+        let reply =
+            (client.dns()).ask(&format!("{low}.{high}.16.10.in-addr.arpa"), RecordType::PTR)?;
+        assert_eq!(reply.answers[0].data.to_string(), format!("{name}."));
+    }
+    let (answered, passed) = (
+        count(r#"reason="records""#)?,
+        count(r#"reason="no_record""#)?,
+    );
+    assert!(answered > 1 && passed > 0, "{answered} and {passed}");
+    assert_eq!(count(r#"reason="nxdomain""#)?, 0);
+
+    println!(
+        "{} names in the kernel, {} records left out, and a peak of {} of {} MiB",
+        agent.metric("dnsxdp_records")?,
+        agent.metric("dnsxdp_records_left_out")?,
+        group.bytes("memory.max_usage_in_bytes", "memory.peak")? / MIB,
+        limit / MIB,
+    );
+    assert!(agent.stop(Signal::SIGTERM)?.success());
+    Ok(())
+}

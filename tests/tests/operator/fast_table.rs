@@ -1,0 +1,125 @@
+//! `dump` and `audit` on a fast table that has gone wrong, and `audit` on an agent that restarts.
+
+use std::ffi::CString;
+use std::io::{BufRead, BufReader};
+use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZero;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::process::Stdio;
+use std::slice;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use anyhow::{Context, Result, ensure};
+use dnsxdp_tests::objects::{Endpoint, Service};
+use dnsxdp_tests::{Agent, ControlPlane, CoreDns, Node, RecordType, Signal, dns, eventually};
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::mman::{MapFlags, ProtFlags, mmap};
+use serde_json::json;
+
+use crate::outcome::Outcome;
+use crate::site::dnsxdp;
+
+const NAME: &str = "web-0.nginx.default.svc.cluster.local";
+const RIGHT: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 1);
+const WRONG: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 7);
+
+/// The address in the slot that holds `address`. The chunk stays mapped until the suite ends.
+fn slot_with(node: &Node, address: Ipv4Addr) -> Result<&'static AtomicU32> {
+    const OBJ_GET: i32 = 7;
+    const CHUNK: NonZero<usize> = NonZero::new(1 << 20).unwrap();
+    let path = CString::new(node.pin_dir().join("fast_table_0").display().to_string())?;
+    let attr = [path.as_ptr() as u64, 0];
+    // SAFETY: `attr` has the size given, and the call returns a new descriptor.
+    let map = unsafe {
+        let fd = libc::syscall(libc::SYS_bpf, OBJ_GET, &raw const attr, size_of_val(&attr));
+        OwnedFd::from_raw_fd(Errno::result(fd)?.try_into()?)
+    };
+    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    // SAFETY: the kernel chooses the address, and the memory is never unmapped.
+    let words: &[AtomicU32] = unsafe {
+        let start = mmap(None, CHUNK, access, MapFlags::MAP_SHARED, &map, 0)?;
+        slice::from_raw_parts(start.cast().as_ptr(), CHUNK.get() / 4)
+    };
+    let mut addresses = words.iter().step_by(16);
+    let found = addresses.find(|word| word.load(SeqCst).to_le_bytes() == address.octets());
+    found.context("no slot has the address")
+}
+
+#[test]
+fn a_wrong_slot_is_a_difference_and_a_restart_is_none() -> Result<()> {
+    let node = Node::new()?;
+    let client = node.add_client()?;
+    let plane = ControlPlane::start(&node.netns)?;
+    plane.add_kube_dns()?;
+    plane.add_client_pod(&client, "worker")?;
+    let service = Service::headless("default", "nginx");
+    let slice = |address| service.slice("0", [Endpoint::named("web-0", address)]);
+    plane.api.put(&service)?;
+    plane.api.put(&slice(RIGHT))?;
+    let _coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "ttl 3", ""))?;
+    let start = || {
+        let agent = Agent::on(&node)?.kubeconfig(plane.admin_kubeconfig());
+        agent
+            .args(["--node-name=worker", "--audit-interval=1h"])
+            .start()
+    };
+    let mut agent = start()?;
+    // The commands lack `CAP_SYS_ADMIN`.
+    let run = |line: &str| Outcome::of(&mut dnsxdp(&node, line)?);
+    let records = run("dump --json")?.exits(0)?.json()?["records"].take();
+    assert_eq!(
+        (&records[0]["fast"], &records[0]["stray"]),
+        (&json!(true), &json!(false))
+    );
+    run("audit")?.exits(0)?.says("1 of 1")?;
+
+    slot_with(&node, RIGHT)?.store(u32::from_le_bytes(WRONG.octets()), SeqCst);
+    for line in ["dump", "dump web-0.nginx.default"] {
+        let dump = run(line)?.exits(0)?.says("the fast table overrides")?;
+        dump.says(&format!("IN A {WRONG}"))?
+            .says(&format!("IN A {RIGHT}"))?;
+    }
+    let why = format!(
+        "A {NAME}: the fast table has {WRONG}, `records` has {RIGHT}, and the cluster's DNS \
+         differs from the fast table too"
+    );
+    let differences = run("audit --json")?.exits(1)?.json()?["differences"].take();
+    assert_eq!(
+        differences,
+        json!([{"name": NAME, "type": "A", "why": why}])
+    );
+    eventually("the slot is what a pod gets", || {
+        let reply = client.dns().ask(NAME, RecordType::A)?;
+        ensure!(dns::addresses(&reply) == [IpAddr::from(WRONG)], "{reply}");
+        Ok(())
+    })?;
+
+    // While an audit waits to ask again, the agent restarts and the pod moves.
+    let mut audit = dnsxdp(&node, "audit")?;
+    let mut audit = audit
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let mut errors = BufReader::new(audit.stderr.take().context("no pipe")?).lines();
+    assert!(errors.next().context("no line")??.contains("asking again"));
+    agent.stop(Signal::SIGKILL)?;
+    plane.api.put(&slice(Ipv4Addr::new(10, 244, 0, 2)))?;
+    let mut agent = start()?;
+    assert!(
+        errors
+            .next()
+            .context("no line")??
+            .contains("ended or restarted")
+    );
+    let audit = audit.wait_with_output()?;
+    assert_eq!(
+        (audit.status.code(), &audit.stdout[..]),
+        (Some(2), &b""[..])
+    );
+
+    run("audit")?.exits(0)?;
+    agent.stop(Signal::SIGKILL)?;
+    run("audit")?.exits(2)?.says("the agent was killed")?;
+    Ok(())
+}
