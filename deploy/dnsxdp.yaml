@@ -126,6 +126,7 @@ spec:
             - {name: DNSXDP_ANSWER, value: "pod-a"}
             - {name: DNSXDP_CLIENTS, value: "all"}
             - {name: DNSXDP_DNS_SERVICE, value: "kube-system/kube-dns"}
+            - {name: DNSXDP_HOST_CLIENTS, value: "auto"}
             - {name: DNSXDP_LISTEN, value: "0.0.0.0:9853"}
             - {name: DNSXDP_LOG_FORMAT, value: "json"}
             - {name: DNSXDP_LOG_LEVEL, value: "info"}

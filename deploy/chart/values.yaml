@@ -20,6 +20,8 @@ dryRun: false
 
 # The hook on pods' veths: tc, or xdp, which costs pods some TCP throughput.
 podHook: tc
+# auto, or off: whether hostNetwork pods with the dnsPolicy ClusterFirstWithHostNet are answered.
+hostClients: auto
 # Interfaces that get native XDP, for clients off the node. `auto` is the default route's.
 # Some drivers reset the link on attach and detach, so the hook stays across upgrades.
 uplinks: []

@@ -230,6 +230,19 @@ impl<'a> Frame<'a> {
         Some(())
     }
 
+    /// Copies as many bytes as there are and fit, and returns their number. XDP has had a helper for
+    /// this only since Linux 5.18.
+    #[inline(always)]
+    pub fn copy_to<const N: usize>(mut self, to: &mut [u8; N]) -> usize {
+        let mut len = 0;
+        while let (Some(place), Some([byte])) = (to.get_mut(opaque(len)), self.take::<[u8; 1]>()) {
+            *place = *byte;
+            self.start = opaque(self.start);
+            len += 1;
+        }
+        len
+    }
+
     /// The `T` at the front, without advancing.
     #[inline(always)]
     pub fn peek<T: Wire>(&mut self) -> Option<&mut T> {

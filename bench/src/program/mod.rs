@@ -212,6 +212,8 @@ fn start(load: Load) -> Result<Kernel> {
         allow_from: vec!["10.0.0.0/8".parse()?, "fc00::/7".parse()?],
         dry_run: false,
         xdp: true,
+        generic_xdp: false,
+        host_clients: false,
         log_passes: false,
         seed: dnsxdp_tests::seed(),
     };

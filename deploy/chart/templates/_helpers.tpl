@@ -84,6 +84,8 @@ securityContext:
 
 {{/* Variables instead of flags, so that commands run by `kubectl exec` have the same settings. */}}
 {{- define "dnsxdp.env" -}}
+{{- /* YAML reads a bare `off` as false. */}}
+{{- $hostClients := ternary "off" .Values.hostClients (kindIs "bool" .Values.hostClients) }}
 {{- $env := dict
   "DNSXDP_ALLOW_FROM" (join "," .Values.allowFrom)
   "DNSXDP_ALWAYS_PASS" (join "," .Values.alwaysPass)
@@ -92,6 +94,7 @@ securityContext:
   "DNSXDP_DNS_ADDRESS" (join "," .Values.dnsAddresses)
   "DNSXDP_DNS_SERVICE" .Values.dnsService
   "DNSXDP_DRY_RUN" (ternary "true" "" .Values.dryRun)
+  "DNSXDP_HOST_CLIENTS" $hostClients
   "DNSXDP_LISTEN" (printf "%s:%d" .Values.listen.address (int .Values.listen.port))
   "DNSXDP_LOG_FORMAT" .Values.logFormat
   "DNSXDP_LOG_LEVEL" .Values.logLevel

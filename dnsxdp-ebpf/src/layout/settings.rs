@@ -13,6 +13,12 @@ pub const SERVICE_BIT_SHIFT: u32 = 46;
 pub const SERVICE_WORDS: usize = (1 << (64 - SERVICE_BIT_SHIFT)) / 64;
 pub const AUDIT_WORDS: usize = 4096;
 pub const INTERFACE_PROBES: usize = 8;
+/// Set in the index under which an interface's egress hook is admitted. No ifindex has this bit.
+pub const EGRESS: u32 = 1 << 31;
+pub const MAX_HOST_SOURCES: usize = 256;
+/// The places in `tc_responder` of the responders for ingress and for egress.
+pub const TC_RESPONDER: u32 = 0;
+pub const HOST_RESPONDER: u32 = 1;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -181,9 +187,11 @@ impl Suffix {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u64)]
 pub enum Role {
-    /// A veth whose peer is in another network namespace.
+    /// Clients on this node: behind a veth, or at an egress hook the node's own processes.
     Pod = 1,
     Uplink = 2,
+    /// It has the bit of `Pod`, and differs only in the way that replies take.
+    NetkitPod = 1 | 4,
 }
 
 /// An interface whose clients are answered: its index, MTU and role in one word.
@@ -220,10 +228,15 @@ impl Interface {
         (self.0 >> 32 & 0xffff) as usize
     }
 
-    /// Whether a tc hook stands behind the XDP hook, for replies that find no room there.
+    /// Whether a tc hook stands behind the XDP hook, and sees every query that XDP passes.
     #[inline(always)]
     pub const fn has_tc_fallback(self) -> bool {
         self.0 >> 63 != 0
+    }
+
+    #[inline(always)]
+    pub const fn has_exactly(self, role: Role) -> bool {
+        (self.0 >> 48) as u8 == role as u8
     }
 
     /// Whether the interface's role is among `roles`.

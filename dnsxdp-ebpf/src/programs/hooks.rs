@@ -3,16 +3,21 @@
 use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::{__sk_buff, BPF_F_MARK_MANGLED_0, TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action};
+use aya_ebpf::bindings::{
+    __sk_buff, BPF_F_INGRESS, BPF_F_MARK_MANGLED_0, TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action,
+};
 use aya_ebpf::helpers::{
-    bpf_redirect, bpf_redirect_peer, bpf_skb_change_tail, bpf_skb_load_bytes, bpf_xdp_adjust_head,
-    bpf_xdp_adjust_tail, bpf_xdp_load_bytes,
+    bpf_redirect, bpf_redirect_peer, bpf_skb_change_tail, bpf_xdp_adjust_head, bpf_xdp_adjust_tail,
 };
 use aya_ebpf::programs::{TcContext, XdpContext};
 use dnsxdp_ebpf::checksum::Sum;
-use dnsxdp_ebpf::layout::{Interface, Outcome, Role};
+use dnsxdp_ebpf::layout::{Address, EGRESS, Interface, Outcome, Role, mapped};
 use dnsxdp_ebpf::raw::{Frame, MAX_FRAME};
 use dnsxdp_ebpf::responder::{Hook, Transport};
+
+use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
+
+use crate::maps;
 
 const PACKET_HOST: u32 = 0;
 
@@ -25,11 +30,9 @@ pub trait Entry: Hook + EbpfContext {
     /// Returns the verdict that sends the packet back where it came from.
     fn send_back(&self, interface: Interface) -> Self::Verdict;
 
-    /// On an interface with both hooks, whether this one counts a query with this outcome.
+    /// On an interface with both hooks, whether this one counts a query with this outcome. tc counts
+    /// those that pass, since it sees them even if the driver doesn't run XDP.
     fn accounts_for(outcome: Outcome) -> bool;
-
-    /// Fills `to` from the packet.
-    fn copy_out(&self, offset: usize, to: &mut [u8]) -> bool;
 }
 
 /// Loads a field of the context. Helpers change the fields, and the verifier allows only a load at a
@@ -102,27 +105,46 @@ impl Entry for Xdp {
 
     #[inline(always)]
     fn accounts_for(outcome: Outcome) -> bool {
-        outcome != Outcome::NoRoom
-    }
-
-    #[inline(always)]
-    fn copy_out(&self, offset: usize, to: &mut [u8]) -> bool {
-        let (place, len) = (to.as_mut_ptr().cast(), to.len() as u32);
-        // SAFETY: the context is valid, and the helper writes only within `to`.
-        unsafe { bpf_xdp_load_bytes(self.0.ctx, offset as u32, place, len) == 0 }
+        outcome.is_answer() || outcome == Outcome::Fault
     }
 }
 
-pub struct Tc(pub TcContext);
+/// With `OUT`, the hook is on egress, where it serves the node's own processes.
+pub struct Tc<const OUT: bool>(pub TcContext);
+pub type TcIngress = Tc<false>;
+pub type TcEgress = Tc<true>;
 
-impl Tc {
+impl TcEgress {
+    /// Whether one of the node's own processes sent the packet. A forwarded one has an ingress
+    /// interface, unless it comes from netkit, ipvlan or macvlan. Then it has a pod's address.
+    #[inline(always)]
+    pub fn is_from_host(&mut self, transport: Transport) -> bool {
+        field!(self.skb(), ingress_ifindex) == 0
+            && self
+                .source(transport)
+                .is_some_and(|it| maps::host_sources.get_ptr(it).is_some())
+    }
+
+    #[inline(always)]
+    fn source(&mut self, transport: Transport) -> Option<Address> {
+        let mut frame = self.frame();
+        let mut ip = frame.at(transport.ip);
+        Some(if transport.udp - transport.ip == Ipv4Hdr::LEN {
+            mapped(ip.peek::<Ipv4Hdr>()?.src_addr)
+        } else {
+            bytemuck::must_cast(ip.peek::<Ipv6Hdr>()?.src_addr)
+        })
+    }
+}
+
+impl<const OUT: bool> Tc<OUT> {
     #[inline(always)]
     fn skb(&self) -> *mut __sk_buff {
         self.0.skb.skb
     }
 }
 
-impl Hook for Tc {
+impl<const OUT: bool> Hook for Tc<OUT> {
     #[inline(always)]
     fn frame(&mut self) -> Frame<'_> {
         let (start, end) = (field!(self.skb(), data), field!(self.skb(), data_end));
@@ -132,7 +154,7 @@ impl Hook for Tc {
 
     #[inline(always)]
     fn interface(&self) -> u32 {
-        field!(self.skb(), ifindex)
+        field!(self.skb(), ifindex) | if OUT { EGRESS } else { 0 }
     }
 
     #[inline(always)]
@@ -170,20 +192,30 @@ impl Hook for Tc {
     }
 }
 
-impl EbpfContext for Tc {
+impl<const OUT: bool> EbpfContext for Tc<OUT> {
     fn as_ptr(&self) -> *mut c_void {
         self.0.as_ptr()
     }
 }
 
-impl Entry for Tc {
+impl<const OUT: bool> Entry for Tc<OUT> {
     type Verdict = i32;
     const PASS: i32 = TC_ACT_UNSPEC;
     const DROP: i32 = TC_ACT_SHOT;
 
     #[inline(always)]
     fn send_back(&self, interface: Interface) -> i32 {
-        if !interface.has_role(Role::Pod as u64) {
+        if OUT {
+            // The reply enters as the DNS pod's would, so conntrack undoes the Service's translation.
+            let index = field!(self.skb(), ifindex);
+            // SAFETY: the helper has no preconditions.
+            return unsafe { bpf_redirect(index, BPF_F_INGRESS.into()) } as i32;
+        }
+        if interface.has_tc_fallback() {
+            maps::count_fallback(self.interface());
+        }
+        // netkit's own hook runs on transmission, where `bpf_redirect_peer` drops the packet.
+        if !interface.has_exactly(Role::Pod) {
             // SAFETY: the helper has no preconditions.
             return unsafe { bpf_redirect(self.interface(), 0) } as i32;
         }
@@ -199,14 +231,7 @@ impl Entry for Tc {
     }
 
     #[inline(always)]
-    fn accounts_for(outcome: Outcome) -> bool {
-        outcome.is_answer() || matches!(outcome, Outcome::NoRoom | Outcome::Fault)
-    }
-
-    #[inline(always)]
-    fn copy_out(&self, offset: usize, to: &mut [u8]) -> bool {
-        let (place, len) = (to.as_mut_ptr().cast(), to.len() as u32);
-        // SAFETY: the context is valid, and the helper writes only within `to`.
-        unsafe { bpf_skb_load_bytes(self.skb().cast(), offset as u32, place, len) == 0 }
+    fn accounts_for(_: Outcome) -> bool {
+        true
     }
 }

@@ -1,4 +1,4 @@
-//! The programs that the agent loads: the responder behind an XDP and a tc entry point.
+//! The programs that the agent loads: the responder behind entry points for XDP and tc.
 #![no_std]
 #![no_main]
 #![allow(
@@ -18,11 +18,11 @@ use aya_ebpf::bindings::{TC_ACT_UNSPEC, xdp_action};
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use aya_log_ebpf::error;
-use dnsxdp_ebpf::layout::Outcome;
+use dnsxdp_ebpf::layout::{HOST_RESPONDER, Outcome, TC_RESPONDER};
 use dnsxdp_ebpf::raw::{read_once, reload_barrier};
-use dnsxdp_ebpf::responder::{self, BARE_EDNS, Hook, Maps, NO_EDNS, Scratch, Served, locate};
+use dnsxdp_ebpf::responder::{self, BARE_EDNS, Hook, Maps, NO_EDNS, Served, locate};
 
-use crate::hooks::{Entry, Tc, Xdp};
+use crate::hooks::{Entry, Tc, TcEgress, TcIngress, Xdp};
 use crate::maps::Kernel;
 
 #[xdp(frags)]
@@ -31,16 +31,23 @@ pub fn dnsxdp_xdp(context: XdpContext) -> u32 {
     serve(Xdp(context))
 }
 
+/// For generic XDP, and for kernels that take no program with `frags`.
+#[xdp]
+#[inline(always)]
+pub fn dnsxdp_xdp_sb(context: XdpContext) -> u32 {
+    serve(Xdp(context))
+}
+
 /// The attached tc program, which only reads, and tail-calls [`dnsxdp_tc_dns`] for DNS. A tc program
 /// that might write gets a prologue (`bpf_unclone_prologue`) that copies each cloned skb, as all of
 /// TCP's are.
 #[classifier]
 pub fn dnsxdp_tc(context: TcContext) -> i32 {
-    let mut hook = Tc(context);
+    let mut hook: TcIngress = Tc(context);
     if locate(hook.frame()).is_some() {
         // SAFETY: nothing needs dropping. If the agent is gone the array is empty, and the call
         // returns.
-        unsafe { maps::tc_responder.tail_call(&hook.0, 0) };
+        unsafe { maps::tc_responder.tail_call(&hook.0, TC_RESPONDER) };
     }
     TC_ACT_UNSPEC
 }
@@ -48,7 +55,25 @@ pub fn dnsxdp_tc(context: TcContext) -> i32 {
 #[classifier]
 #[inline(always)]
 pub fn dnsxdp_tc_dns(context: TcContext) -> i32 {
-    serve(Tc(context))
+    serve::<TcIngress>(Tc(context))
+}
+
+/// What [`dnsxdp_tc`] is on ingress, for the queries of hostNetwork pods on egress.
+#[classifier]
+pub fn dnsxdp_host(context: TcContext) -> i32 {
+    let mut hook: TcEgress = Tc(context);
+    if locate(hook.frame()).is_some_and(|transport| hook.is_from_host(transport)) {
+        // SAFETY: as in `dnsxdp_tc`.
+        unsafe { maps::tc_responder.tail_call(&hook.0, HOST_RESPONDER) };
+    }
+    TC_ACT_UNSPEC
+}
+
+/// It has no shortcut, which would save little beside the stack and conntrack, crossed twice.
+#[classifier]
+#[inline(always)]
+pub fn dnsxdp_host_dns(context: TcContext) -> i32 {
+    serve_fully::<TcEgress>(&mut Tc(context))
 }
 
 /// Never attached. The agent runs it to read the clock that leases are measured on.

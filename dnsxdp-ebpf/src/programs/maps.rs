@@ -8,12 +8,14 @@ use core::ffi::c_void;
 use core::ptr;
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
-use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, ProgramArray, RingBuf};
+use aya_ebpf::btf_maps::{
+    Array, ArrayOfMaps, HashMap, PerCpuArray, PerCpuHashMap, ProgramArray, RingBuf,
+};
 use aya_ebpf::helpers::{bpf_jiffies64, bpf_map_lookup_elem};
 use aya_ebpf::macros::btf_map;
 use dnsxdp_ebpf::layout::{
     Address, Answer, CacheBlock, Chunk, Counters, INTERFACE_SLOTS, LargeRecord, MAX_CHUNKS,
-    Outcome, Pointer, Record, ReportBudget, Sample, Settings,
+    MAX_HOST_SOURCES, Outcome, Pointer, Record, ReportBudget, Sample, Settings,
 };
 use dnsxdp_ebpf::responder::{Maps, Scratch};
 
@@ -50,7 +52,12 @@ pub static reports: Ring = RingBuf::new();
 #[btf_map]
 pub static report_budgets: Array<ReportBudget, INTERFACE_SLOTS> = Array::new();
 #[btf_map]
-pub static tc_responder: ProgramArray<1> = ProgramArray::new();
+pub static tc_responder: ProgramArray<2> = ProgramArray::new();
+#[btf_map]
+pub static host_sources: Table<Address, u8, MAX_HOST_SOURCES> = HashMap::new();
+#[btf_map]
+static fallback_answers: PerCpuHashMap<u32, u64, INTERFACE_SLOTS, { BPF_F_NO_PREALLOC as usize }> =
+    PerCpuHashMap::new();
 
 /// Looks up an array's element, with the key left where it lies. aya's lookups copy the key to the
 /// stack, and the inlined `array_map_gen_lookup` would wait to load it again.
@@ -72,6 +79,16 @@ pub fn count(outcome: Outcome) {
     // SAFETY: the map holds `Counters`, and these are this CPU's.
     if let Some(own) = unsafe { entry::<_, Counters>(&raw const counters, &0).as_mut() } {
         *own.of(outcome) += 1;
+    }
+}
+
+/// Counts an answer of the tc hook behind an interface's XDP hook.
+#[inline(never)]
+pub fn count_fallback(interface: u32) {
+    match fallback_answers.get_ptr_mut(interface) {
+        // SAFETY: the value is this CPU's.
+        Some(count) => unsafe { *count += 1 },
+        None => drop(fallback_answers.insert(interface, 1, 0)),
     }
 }
 

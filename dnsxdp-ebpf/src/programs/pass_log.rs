@@ -53,9 +53,8 @@ fn write(outcome: u64, interface: u32, client: &Address) {
     let is_pass = outcome > Outcome::Fault as u64;
     let spent = SPENT_UNTIL.get_ptr_mut(outcome as u32).filter(|_| is_pass);
     // SAFETY: the pointer is to a word of the map.
-    if !spent
-        .is_some_and(|spent| unsafe { allowance::take(spent, LINES_PER_SECOND, LINES_PER_SECOND) })
-    {
+    let take = |spent| unsafe { allowance::take(spent, LINES_PER_SECOND, LINES_PER_SECOND) };
+    if !spent.is_some_and(take) {
         return;
     }
     let Some((text, len)) = REASONS.get(opaque(outcome as usize)) else {

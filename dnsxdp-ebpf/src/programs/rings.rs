@@ -40,15 +40,7 @@ fn submit(ring: &Ring, flags: u32, hook: &mut impl Entry, scratch: &Scratch) {
     sample.source = bytemuck::must_cast(scratch.source);
     sample.outcome = scratch.outcome as u32;
     sample.interface = hook.interface();
-    sample.len = 0;
-    let len = hook.frame().size().saturating_sub(scratch.name());
-    // The helper's length is `ARG_CONST_SIZE`, so it must be provably above 0. Linux 6.1 learns no
-    // range from `!= 0`, but it does from a bound on `len - 1`.
-    let last = opaque(len.min(sample.question.len()).wrapping_sub(1));
-    if let Some(question) = sample.question.get_mut(..=last)
-        && hook.copy_out(scratch.name(), question)
-    {
-        sample.len = last as u64 + 1;
-    }
+    let mut frame = hook.frame();
+    sample.len = frame.at(scratch.name()).copy_to(&mut sample.question) as u64;
     entry.submit(flags.into());
 }

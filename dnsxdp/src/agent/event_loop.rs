@@ -175,6 +175,8 @@ impl Agent {
         }
         self.control.set_dns_addresses(&addresses)?;
         self.hooks.send(Input::Dns(dns.clone()));
+        self.hooks
+            .send(Input::DnsAddresses(self.control.dns_addresses().collect()));
         if let Some(upstream) = &self.upstream {
             upstream.set_dns(dns);
         }

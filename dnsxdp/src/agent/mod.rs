@@ -36,7 +36,10 @@ pub async fn run(config: Config) -> Result<()> {
         cache_size: answers.upstream.cache_size * u32::from(answers.source.manifests.is_none()),
         allow_from: config.allow_from.clone(),
         dry_run: config.dry_run,
-        xdp: config.hooks.uses_xdp(),
+        xdp: !config.hooks.uplinks.is_empty(),
+        generic_xdp: config.hooks.pod_hook == hooks::PodHook::Xdp,
+        host_clients: config.hooks.host_clients == hooks::HostClients::Auto
+            && answers.source.manifests.is_none(),
         log_passes: config.log.level >= tracing::Level::DEBUG,
         seed: getrandom::u64().map_err(|error| anyhow!("getting a random number: {error}"))?,
     };

@@ -284,6 +284,7 @@ impl Audit {
 fn write_interfaces(out: &mut dyn Write, interfaces: &[InterfaceStatus]) -> io::Result<()> {
     let client = |interface: &InterfaceStatus| match (interface.role, &interface.pod) {
         (InterfaceRole::Uplink, _) => "uplink".to_owned(),
+        (InterfaceRole::Host, _) => "hostNetwork pods".to_owned(),
         (InterfaceRole::Pod, pod) => pod.as_deref().unwrap_or("a pod").to_owned(),
     };
     let width = interfaces
@@ -314,6 +315,14 @@ fn write_interfaces(out: &mut dyn Write, interfaces: &[InterfaceStatus]) -> io::
             .flatten()
         {
             write!(out, "; {}", Escaped(remark))?;
+        }
+        if let (InterfaceRole::Host, Some(pod), Some(_)) =
+            (interface.role, &interface.pod, &interface.refusal)
+        {
+            write!(out, " ({})", Escaped(pod))?;
+        }
+        if let Some(count) = interface.tc_answers {
+            write!(out, "; answers by tc behind XDP: {count}")?;
         }
         writeln!(out)?;
     }

@@ -9,7 +9,7 @@ use clap::{Args, value_parser};
 use ipnet::IpNet;
 
 use super::{AnswerConfig, Config, values};
-use crate::hooks::PodHook;
+use crate::hooks::{HostClients, PodHook};
 use crate::k8s::{Selector, objects::Key};
 use crate::policy::Clients;
 use crate::upstream::Deny;
@@ -135,6 +135,12 @@ pub struct AgentFlags {
     #[arg(default_value = "tc", value_parser = values::one_of(values::POD_HOOKS))]
     pod_hook: PodHook,
 
+    /// When to answer the hostNetwork pods that use the cluster's DNS, and with them the node's other
+    /// processes
+    #[arg(long, env = "DNSXDP_HOST_CLIENTS", value_name = "WHEN", help_heading = CLIENTS)]
+    #[arg(default_value = "auto", value_parser = values::one_of(values::HOST_CLIENTS))]
+    host_clients: HostClients,
+
     /// Answer these sources on uplinks
     #[arg(long, env = "DNSXDP_ALLOW_FROM", value_name = "CIDR", help_heading = CLIENTS)]
     #[arg(default_value = "10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,100.64.0.0/10,fc00::/7")]
@@ -232,6 +238,7 @@ impl From<AgentFlags> for Config {
                 keep_attached: flags.keep_attached,
                 pod_interfaces: flags.pod_interfaces,
                 pod_hook: flags.pod_hook,
+                host_clients: flags.host_clients,
             },
             answers,
             allow_from: flags.allow_from,

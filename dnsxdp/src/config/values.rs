@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
 
-use crate::hooks::PodHook;
+use crate::hooks::{HostClients, PodHook};
 use crate::logging::Format;
 use crate::policy::Clients;
 use crate::upstream::Deny;
@@ -37,6 +37,11 @@ pub const CLIENTS: Choices<Clients> = &[
 pub const POD_HOOKS: Choices<PodHook> = &[
     ("tc", PodHook::Tc, "tc ingress, which costs a pod's other traffic next to nothing"),
     ("xdp", PodHook::Xdp, "Generic XDP, which slows a pod's other traffic"),
+];
+#[rustfmt::skip]
+pub const HOST_CLIENTS: Choices<HostClients> = &[
+    ("auto", HostClients::Auto, "While the node has such pods, and each of them may be answered"),
+    ("off", HostClients::Off, "Never"),
 ];
 #[rustfmt::skip]
 pub const DENIALS: Choices<Deny> = &[

@@ -79,7 +79,7 @@ fn is_cluster_first(spec: &PodSpec) -> bool {
 pub fn client_causes(facts: &Facts, client: &PodView) -> Vec<Cause> {
     let spec = spec(client);
     let mut causes = Vec::from_iter(other_server(facts, client, &spec));
-    if spec.host_network == Some(true) {
+    if spec.host_network == Some(true) && !is_cluster_first(&spec) {
         let problem = Refusal::HostNetwork.to_string();
         let fix = "none is needed: the cluster's DNS answers the pod";
         let cause = Cause::new(Code::ClientHostNetwork, problem, fix).with(Effect::Passes);

@@ -4,20 +4,30 @@ use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nix::libc;
 
-use super::clsact::{self, Qdisc};
+use super::clsact::{self, Direction, Qdisc, Rank};
+use super::device::{Device, Kind};
 use super::kept_links::KeptLinks;
-use super::link::{Link, Point};
+use super::link::{self, Link, Point};
 use super::netlink::Netlink;
 use super::status::{HookKind, InterfaceRole};
+use crate::kernel::Programs;
+
+pub const RUNS_SECOND: &str = "another program's tc filter runs first";
+const ETHERNET_MTU: u32 = 1500;
 
 pub enum Hook {
     NativeXdp(Link),
     GenericXdp(Link),
     Tcx(Link),
-    Clsact,
+    Netkit(Link),
+    Clsact {
+        direction: Direction,
+        /// It has the first priority, so adding it again puts it before any other filter.
+        can_lead: bool,
+    },
 }
 
 impl Hook {
@@ -26,7 +36,8 @@ impl Hook {
             Self::NativeXdp(_) => HookKind::XdpNative,
             Self::GenericXdp(_) => HookKind::XdpGeneric,
             Self::Tcx(_) => HookKind::Tcx,
-            Self::Clsact => HookKind::Clsact,
+            Self::Netkit(_) => HookKind::Netkit,
+            Self::Clsact { .. } => HookKind::Clsact,
         }
     }
 
@@ -37,19 +48,34 @@ impl Hook {
     /// Whether another program has detached the link. Netlink doesn't report that, so this asks `bpf(2)`.
     pub fn is_detached(&self) -> bool {
         match self {
-            Self::NativeXdp(link) | Self::GenericXdp(link) | Self::Tcx(link) => {
-                link.interface().is_none()
-            }
-            Self::Clsact => false,
+            Self::NativeXdp(link)
+            | Self::GenericXdp(link)
+            | Self::Tcx(link)
+            | Self::Netkit(link) => link.interface().is_none(),
+            Self::Clsact { .. } => false,
         }
     }
 }
 
+/// What other programs have done to a hook.
+pub enum Condition {
+    Intact,
+    /// A filter has been added ahead of it.
+    Overtaken,
+    Removed,
+}
+
 pub struct Attacher {
     pub netlink: Netlink,
-    /// Loaded only if the flags ask for XDP.
-    pub xdp: Option<OwnedFd>,
-    pub tc: OwnedFd,
+    /// `None` unless the flags ask for XDP, and the kernel has taken the program.
+    xdp: Option<OwnedFd>,
+    generic_xdp: Option<OwnedFd>,
+    tc: OwnedFd,
+    tc_id: u32,
+    /// `None` unless hostNetwork pods may be answered.
+    host: Option<OwnedFd>,
+    /// Without tcx, as before Linux 6.6, a tc hook needs a clsact qdisc.
+    pub has_tcx: bool,
     pub kept: KeptLinks,
     pub keep_attached: bool,
     /// The interfaces whose clsact qdisc we made.
@@ -57,43 +83,81 @@ pub struct Attacher {
 }
 
 impl Attacher {
+    pub fn new(
+        netlink: Netlink,
+        programs: &mut Programs,
+        kept: KeptLinks,
+        keep_attached: bool,
+    ) -> Result<Self> {
+        let own = |fd: &aya::programs::ProgramFd| fd.as_fd().try_clone_to_owned();
+        let tc = own(programs.tc().fd()?)?;
+        Ok(Self {
+            netlink,
+            xdp: programs.xdp().fd().ok().map(own).transpose()?,
+            generic_xdp: programs.generic_xdp().fd().ok().map(own).transpose()?,
+            has_tcx: link::has_tcx(tc.as_fd()),
+            tc,
+            tc_id: programs.tc().info()?.id(),
+            host: programs.host().fd().ok().map(own).transpose()?,
+            kept,
+            keep_attached,
+            own_qdiscs: HashSet::new(),
+        })
+    }
+
+    pub fn serves_host(&self) -> bool {
+        self.host.is_some()
+    }
+
     /// Native on an uplink. On a pod's veth, native XDP would lose the replies and slow all traffic.
-    pub fn attach_xdp(&self, index: u32, role: InterfaceRole) -> Result<Hook> {
-        let xdp = self.xdp.as_ref().context("the XDP program is not loaded")?;
-        let create = |point| Link::create(xdp.as_fd(), index, point).map_err(explain_xdp);
+    pub fn attach_xdp(&self, device: &Device, role: InterfaceRole) -> Result<Hook> {
+        let create = |xdp: &Option<OwnedFd>, point| {
+            let xdp = xdp.as_ref().context("the kernel refused the XDP program")?;
+            Link::create(xdp.as_fd(), device.index, point)
+                .map_err(|it| explain_xdp(&it, device.mtu))
+        };
         if role == InterfaceRole::Pod {
-            return create(Point::GenericXdp).map(Hook::GenericXdp);
+            return create(&self.generic_xdp, Point::GenericXdp).map(Hook::GenericXdp);
         }
-        let link = create(Point::NativeXdp)?;
+        let link = create(&self.xdp, Point::NativeXdp)?;
         if self.keep_attached {
-            (self.kept.pin(index, &link)).context("pinning the XDP link")?;
+            (self.kept.pin(device.index, &link)).context("pinning the XDP link")?;
         }
         Ok(Hook::NativeXdp(link))
     }
 
     /// Also returns a note on other programs' filters or qdiscs, if they matter.
-    pub fn attach_tc(&mut self, index: u32) -> Result<(Hook, Option<String>)> {
-        match Link::create(self.tc.as_fd(), index, Point::TcxFirst) {
-            Ok(link) => {
-                let qdisc = clsact::qdisc(&mut self.netlink, index);
-                let note = matches!(qdisc, Ok(Some(Qdisc::Ingress))).then_some(
-                    "another program's `ingress` qdisc stays, and sees only what is passed",
-                );
-                Ok((Hook::Tcx(link), note.map(str::to_owned)))
-            }
-            // `BPF_LINK_CREATE` refuses tcx so before Linux 6.6.
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
-                let priority = clsact::attach(
-                    &mut self.netlink,
-                    index,
-                    self.tc.as_fd(),
-                    &mut self.own_qdiscs,
-                )?;
-                let note = (priority > 1).then_some("another program's tc filter runs first");
-                Ok((Hook::Clsact, note.map(str::to_owned)))
-            }
-            Err(error) => Err(error).context("attaching to tcx"),
+    pub fn attach_tc(
+        &mut self,
+        device: &Device,
+        role: InterfaceRole,
+    ) -> Result<(Hook, Option<String>)> {
+        let index = device.index;
+        let (program, direction, point) = if role == InterfaceRole::Host {
+            let host = self.host.as_ref().context("its program is not loaded")?;
+            (host.as_fd(), Direction::Egress, Point::TcxEgress)
+        } else {
+            (self.tc.as_fd(), Direction::Ingress, Point::TcxIngress)
+        };
+        // A CNI's program on netkit's own hook redirects packets before tcx sees them.
+        if role == InterfaceRole::Pod && matches!(device.kind, Kind::Netkit { .. }) {
+            let link = Link::create(program, index, Point::NetkitPeer);
+            return Ok((Hook::Netkit(link.context("attaching to netkit")?), None));
         }
+        if !self.has_tcx {
+            let (netlink, own_qdiscs) = (&mut self.netlink, &mut self.own_qdiscs);
+            let can_lead = clsact::attach(netlink, index, direction, program, own_qdiscs)? == 1;
+            let hook = Hook::Clsact {
+                direction,
+                can_lead,
+            };
+            return Ok((hook, (!can_lead).then(|| RUNS_SECOND.to_owned())));
+        }
+        let link = Link::create(program, index, point).context("attaching to tcx")?;
+        let qdisc = clsact::qdisc(&mut self.netlink, index);
+        let note = matches!(qdisc, Ok(Some(Qdisc::Ingress)))
+            .then_some("another program's `ingress` qdisc stays, and sees only what is passed");
+        Ok((Hook::Tcx(link), note.map(str::to_owned)))
     }
 
     /// Takes over the link that an earlier agent kept attached. `None` if the link is detached, or can't
@@ -111,33 +175,64 @@ impl Attacher {
     }
 
     /// Also restores the pin of a link that is to be kept attached.
-    pub fn is_attached(&mut self, index: u32, hook: &Hook) -> io::Result<bool> {
-        match hook {
-            Hook::Clsact => clsact::is_attached(&mut self.netlink, index),
-            Hook::NativeXdp(link) if self.keep_attached && !hook.is_detached() => {
+    pub fn condition(&mut self, index: u32, hook: &Hook) -> io::Result<Condition> {
+        Ok(match *hook {
+            Hook::Clsact {
+                direction,
+                can_lead,
+            } => match clsact::rank(&mut self.netlink, index, direction)? {
+                None => Condition::Removed,
+                Some(Rank::Behind) if can_lead => Condition::Overtaken,
+                Some(_) => Condition::Intact,
+            },
+            _ if hook.is_detached() => Condition::Removed,
+            Hook::NativeXdp(ref link) if self.keep_attached => {
                 self.kept.restore(index, link);
-                Ok(true)
+                Condition::Intact
             }
-            _ => Ok(!hook.is_detached()),
+            _ => Condition::Intact,
+        })
+    }
+
+    /// `point` is one that takes several programs: tcx's or netkit's.
+    pub fn has_other_program(&self, index: u32, point: Point) -> io::Result<bool> {
+        match link::program_ids(index, point) {
+            // The interface was deleted meanwhile.
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(false),
+            ids => Ok(ids?.iter().any(|id| *id != self.tc_id)),
         }
+    }
+
+    /// Whether another's tcx program or tc filter sees what the interface receives.
+    pub fn has_other_ingress_program(&mut self, index: u32) -> io::Result<bool> {
+        Ok(
+            self.has_tcx && self.has_other_program(index, Point::TcxIngress)?
+                || clsact::has_other_filter(&mut self.netlink, index, Direction::Ingress)?,
+        )
     }
 
     pub fn detach(&mut self, index: u32, hook: Hook) -> io::Result<()> {
         match hook {
             Hook::NativeXdp(link) => link.detach().and(self.kept.unpin(index)),
-            Hook::GenericXdp(_) | Hook::Tcx(_) => Ok(()),
-            Hook::Clsact => match clsact::detach(&mut self.netlink, index) {
-                Err(error) if error.raw_os_error() != Some(libc::ENODEV) => Err(error),
-                _ => Ok(()),
-            },
+            Hook::GenericXdp(_) | Hook::Tcx(_) | Hook::Netkit(_) => Ok(()),
+            Hook::Clsact { direction, .. } => {
+                clsact::detach(&mut self.netlink, index, direction).map(drop)
+            }
         }
     }
 }
 
-fn explain_xdp(error: io::Error) -> anyhow::Error {
-    match error.raw_os_error() {
-        Some(libc::EBUSY | libc::EEXIST) => anyhow::anyhow!("another XDP program is attached"),
-        Some(libc::EOPNOTSUPP) => anyhow::anyhow!("the driver has no native XDP for this set-up"),
-        _ => anyhow::Error::new(error).context("the driver refused XDP"),
+/// `BPF_LINK_CREATE` passes on no message from the driver, and each has its own code for an MTU that
+/// is too large.
+fn explain_xdp(error: &io::Error, mtu: u32) -> anyhow::Error {
+    let refusal = match error.raw_os_error() {
+        Some(libc::EBUSY | libc::EEXIST) => return anyhow!("another XDP program is attached"),
+        Some(libc::EOPNOTSUPP) => "the driver has no native XDP for this set-up".to_owned(),
+        _ => format!("the driver refused XDP: {error}"),
+    };
+    if mtu > ETHERNET_MTU {
+        anyhow!("{refusal}; the MTU of {mtu} may be more than it takes with XDP")
+    } else {
+        anyhow!(refusal)
     }
 }

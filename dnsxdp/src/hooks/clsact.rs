@@ -12,13 +12,12 @@ use rtnetlink::packet_route::tc::{
     TcAttribute, TcBpfFlags, TcFilterBpfOption, TcHandle, TcMessage, TcOption,
 };
 
-use super::netlink::{Netlink, attribute, text, u32_at};
+use super::netlink::{Netlink, attribute, number, text, u32_at};
 
 /// The size of `tcmsg`, which comes before the attributes.
 const HEADER: usize = 20;
 const TCA_BPF_NAME: u16 = 7;
-const INGRESS_FILTERS: u32 = 0xffff_fff2;
-const EGRESS_FILTERS: u32 = 0xffff_fff3;
+const TCA_CHAIN: u16 = 11;
 const NAME: &str = "dnsxdp_tc";
 /// The filter's handle records who made the qdisc, so that a successor knows whether to remove it.
 const ON_OUR_QDISC: u32 = 0xd5_0001;
@@ -33,10 +32,30 @@ pub enum Qdisc {
     Ingress,
 }
 
+/// The two lists of a clsact qdisc, as the handles of their filters' parents.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Direction {
+    Ingress = 0xffff_fff2,
+    Egress = 0xffff_fff3,
+}
+
+impl Direction {
+    const BOTH: [Self; 2] = [Self::Ingress, Self::Egress];
+}
+
+/// Where our filter stands among the others.
+pub enum Rank {
+    First,
+    Behind,
+}
+
 struct Filter {
     handle: u32,
     info: u32,
     ours: bool,
+    /// False for the entry that heads each priority, and in chains that take a jump to reach.
+    runs: bool,
 }
 
 pub fn qdisc(netlink: &mut Netlink, index: u32) -> io::Result<Option<Qdisc>> {
@@ -51,6 +70,7 @@ pub fn qdisc(netlink: &mut Netlink, index: u32) -> io::Result<Option<Qdisc>> {
 pub fn attach(
     netlink: &mut Netlink,
     index: u32,
+    direction: Direction,
     program: BorrowedFd,
     own_qdiscs: &mut HashSet<u32>,
 ) -> Result<u16> {
@@ -80,7 +100,7 @@ pub fn attach(
     loop {
         // Within a priority, the newest BPF filter runs first.
         let info = u32::from(priority) << 16 | all_protocols;
-        let mut request = bpf_filter(index, handle, info);
+        let mut request = bpf_filter(index, direction, handle, info);
         request.attributes.push(options.clone());
         match netlink.execute(Request::NewTrafficFilter(request), create) {
             Ok(()) => return Ok(priority),
@@ -99,25 +119,49 @@ pub fn attach(
     }
 }
 
-pub fn is_attached(netlink: &mut Netlink, index: u32) -> io::Result<bool> {
-    let filters = filters(netlink, index, INGRESS_FILTERS)?;
-    Ok(filters.iter().any(|filter| filter.ours))
+/// `None` if our filter is gone.
+pub fn rank(netlink: &mut Netlink, index: u32, direction: Direction) -> io::Result<Option<Rank>> {
+    let filters = filters(netlink, index, direction)?;
+    let place = filters.iter().filter(|it| it.runs).position(|it| it.ours);
+    Ok(place.map(|place| {
+        if place == 0 {
+            Rank::First
+        } else {
+            Rank::Behind
+        }
+    }))
 }
 
-/// Removes our filter, and the qdisc if we made it and nothing else uses it.
-pub fn detach(netlink: &mut Netlink, index: u32) -> io::Result<bool> {
-    let mut found = false;
-    for filter in filters(netlink, index, INGRESS_FILTERS)? {
-        if filter.ours {
-            found = true;
-            let request = bpf_filter(index, filter.handle, filter.info);
-            netlink.execute(Request::DelTrafficFilter(request), 0)?;
-            if filter.handle == ON_OUR_QDISC {
-                remove_qdisc_if_unused(netlink, index)?;
+pub fn has_other_filter(
+    netlink: &mut Netlink,
+    index: u32,
+    direction: Direction,
+) -> io::Result<bool> {
+    let filters = filters(netlink, index, direction)?;
+    Ok(filters.iter().any(|filter| filter.runs && !filter.ours))
+}
+
+/// Removes our filter, and the qdisc if we made it and nothing else uses it. Returns whether the
+/// filter was there.
+pub fn detach(netlink: &mut Netlink, index: u32, direction: Direction) -> io::Result<bool> {
+    let mut remove = || {
+        let mut found = false;
+        for filter in filters(netlink, index, direction)? {
+            if filter.ours {
+                found = true;
+                let request = bpf_filter(index, direction, filter.handle, filter.info);
+                netlink.execute(Request::DelTrafficFilter(request), 0)?;
+                if filter.handle == ON_OUR_QDISC {
+                    remove_qdisc_if_unused(netlink, index)?;
+                }
             }
         }
+        io::Result::Ok(found)
+    };
+    match remove() {
+        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(false),
+        outcome => outcome,
     }
-    Ok(found)
 }
 
 /// Removes the filters that an earlier agent left, and counts them.
@@ -125,9 +169,8 @@ pub fn sweep(netlink: &mut Netlink) -> io::Result<usize> {
     let mut removed = 0;
     for (index, qdisc) in qdiscs(netlink)? {
         if qdisc == Qdisc::Clsact {
-            match detach(netlink, index) {
-                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
-                outcome => removed += usize::from(outcome?),
+            for direction in Direction::BOTH {
+                removed += usize::from(detach(netlink, index, direction)?);
             }
         }
     }
@@ -135,8 +178,8 @@ pub fn sweep(netlink: &mut Netlink) -> io::Result<usize> {
 }
 
 fn remove_qdisc_if_unused(netlink: &mut Netlink, index: u32) -> io::Result<()> {
-    for parent in [INGRESS_FILTERS, EGRESS_FILTERS] {
-        if !filters(netlink, index, parent)?.is_empty() {
+    for direction in Direction::BOTH {
+        if !filters(netlink, index, direction)?.is_empty() {
             return Ok(());
         }
     }
@@ -155,8 +198,9 @@ fn qdiscs(netlink: &mut Netlink) -> io::Result<Vec<(u32, Qdisc)>> {
     })
 }
 
-fn filters(netlink: &mut Netlink, index: u32, parent: u32) -> io::Result<Vec<Filter>> {
-    let request = Request::GetTrafficFilter(message(index, parent.into()));
+/// In the order in which they run.
+fn filters(netlink: &mut Netlink, index: u32, direction: Direction) -> io::Result<Vec<Filter>> {
+    let request = Request::GetTrafficFilter(message(index, (direction as u32).into()));
     netlink.dump(&request, |message| {
         let (handle, attributes) = (u32_at(message, 8)?, message.get(HEADER..)?);
         let options = attribute(attributes, libc::TCA_OPTIONS).unwrap_or_default();
@@ -166,6 +210,7 @@ fn filters(netlink: &mut Netlink, index: u32, parent: u32) -> io::Result<Vec<Fil
             ours: matches!(handle, ON_OUR_QDISC | ON_THEIR_QDISC)
                 && text(attributes, libc::TCA_KIND) == Some(b"bpf")
                 && text(options, TCA_BPF_NAME) == Some(NAME.as_bytes()),
+            runs: handle != 0 && number(attributes, TCA_CHAIN).unwrap_or(0) == 0,
         })
     })
 }
@@ -177,8 +222,8 @@ fn clsact(index: u32) -> TcMessage {
     request
 }
 
-fn bpf_filter(index: u32, handle: u32, info: u32) -> TcMessage {
-    let mut request = message(index, INGRESS_FILTERS.into());
+fn bpf_filter(index: u32, direction: Direction, handle: u32, info: u32) -> TcMessage {
+    let mut request = message(index, (direction as u32).into());
     (request.header.handle, request.header.info) = (handle.into(), info);
     request.attributes.push(TcAttribute::Kind("bpf".into()));
     request

@@ -4,18 +4,18 @@ use std::io;
 use std::net::IpAddr;
 
 use nix::libc;
-use rtnetlink::packet_core::Parseable;
+use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
 use rtnetlink::packet_route::link::{LinkAttribute, LinkExtentMask, LinkMessage};
-use rtnetlink::packet_route::route::{RouteAttribute, RouteHeader, RouteMessage, RouteType};
-use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 
-use super::netlink::{Netlink, attribute, number, text, u32_at};
+use super::netlink::{FAMILIES, Netlink, attribute, number, text, u32_at};
+use super::routes;
 
 /// The sizes of `ifinfomsg` and `ifaddrmsg`, which come before the attributes.
 const LINK_HEADER: usize = 16;
 const ADDRESS_HEADER: usize = 8;
-const FAMILIES: [AddressFamily; 2] = [AddressFamily::Inet, AddressFamily::Inet6];
+const IFLA_NETKIT_PEER_POLICY: u16 = 4;
+const NETKIT_DROP: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
@@ -24,8 +24,24 @@ pub struct Device {
     pub mtu: u32,
     /// Its frames start with an Ethernet header, as the responder expects.
     pub ethernet: bool,
-    /// The other end, if this is a veth.
+    pub kind: Kind,
+    /// It is a port of a bridge, a bond or the like.
+    pub has_master: bool,
+    /// The other end, if this is a veth or a netkit device.
     pub peer: Option<Peer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Veth,
+    Netkit {
+        /// What the peer sends is dropped unless a program is attached.
+        drops_by_default: bool,
+    },
+    Bond,
+    /// A VLAN on the interface of this namespace with that index.
+    VlanOn(u32),
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,13 +63,24 @@ impl Device {
         }
     }
 
-    /// Whether it is a veth into another network namespace, as a pod's is.
+    /// Whether its peer is in another network namespace, as a pod's is.
     pub fn leaves_netns(&self) -> bool {
         self.peer.is_some_and(|peer| peer.namespace.is_some())
     }
 
-    /// The addresses at the far end of a veth. Asking needs no access to that namespace's processes.
-    pub fn peer_addresses(&self, netlink: &mut Netlink) -> io::Result<Vec<IpAddr>> {
+    /// The addresses of the pod behind it.
+    pub fn pod_addresses(&self, netlink: &mut Netlink) -> io::Result<Vec<IpAddr>> {
+        let mut addresses = self.peer_addresses(netlink)?;
+        addresses.retain(|it| !matches!(it, IpAddr::V6(it) if it.is_unicast_link_local()));
+        // gVisor moves them into its own network stack.
+        if addresses.is_empty() {
+            return routes::hosts_behind(netlink, self.index);
+        }
+        Ok(addresses)
+    }
+
+    /// The addresses at the far end. Asking needs no access to that namespace's processes.
+    fn peer_addresses(&self, netlink: &mut Netlink) -> io::Result<Vec<IpAddr>> {
         let Some(Peer {
             index,
             namespace: Some(namespace),
@@ -81,9 +108,20 @@ impl Device {
 
     fn parse(message: &[u8]) -> Option<Self> {
         let (header, attributes) = message.split_at_checked(LINK_HEADER)?;
-        let kind = attribute(attributes, libc::IFLA_LINKINFO)
-            .and_then(|info| text(info, libc::IFLA_INFO_KIND));
-        let peer = number(attributes, libc::IFLA_LINK).filter(|_| kind == Some(b"veth"));
+        let info = attribute(attributes, libc::IFLA_LINKINFO).unwrap_or_default();
+        let data = attribute(info, libc::IFLA_INFO_DATA).unwrap_or_default();
+        let link = number(attributes, libc::IFLA_LINK);
+        let namespace = number(attributes, libc::IFLA_LINK_NETNSID).map(u32::cast_signed);
+        let kind = match (text(info, libc::IFLA_INFO_KIND), link, namespace) {
+            (Some(b"veth"), ..) => Kind::Veth,
+            (Some(b"netkit"), ..) => Kind::Netkit {
+                drops_by_default: number(data, IFLA_NETKIT_PEER_POLICY) == Some(NETKIT_DROP),
+            },
+            (Some(b"bond"), ..) => Kind::Bond,
+            (Some(b"vlan"), Some(lower), None) => Kind::VlanOn(lower),
+            _ => Kind::Other,
+        };
+        let peer = link.filter(|_| matches!(kind, Kind::Veth | Kind::Netkit { .. }));
         Some(Self {
             index: u32_at(header, 4)?,
             name: String::from_utf8_lossy(text(attributes, libc::IFLA_IFNAME)?).into_owned(),
@@ -92,10 +130,9 @@ impl Device {
                 u16::from_ne_bytes([header[2], header[3]]),
                 libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK
             ),
-            peer: peer.map(|index| Peer {
-                index,
-                namespace: number(attributes, libc::IFLA_LINK_NETNSID).map(u32::cast_signed),
-            }),
+            kind,
+            has_master: number(attributes, libc::IFLA_MASTER).is_some(),
+            peer: peer.map(|index| Peer { index, namespace }),
         })
     }
 }
@@ -105,36 +142,4 @@ fn link_request(index: u32) -> RouteNetlinkMessage {
     request.header.index = index;
     request.attributes = vec![LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats])];
     RouteNetlinkMessage::GetLink(request)
-}
-
-/// The interfaces of the preferred default route: IPv4's, or else IPv6's. Empty if there is none.
-pub fn default_route(netlink: &mut Netlink) -> io::Result<Vec<u32>> {
-    let parse = |message: &[u8]| {
-        let header = RouteHeader::parse(message).ok()?;
-        let is_default = header.destination_prefix_length == 0
-            && header.table == RouteHeader::RT_TABLE_MAIN
-            && header.kind == RouteType::Unicast;
-        let route = is_default.then(|| RouteMessage::parse(message))?.ok()?;
-        let (mut metric, mut indexes) = (0, Vec::new());
-        for attribute in route.attributes {
-            match attribute {
-                RouteAttribute::Priority(priority) => metric = priority,
-                RouteAttribute::Oif(index) => indexes.push(index),
-                RouteAttribute::MultiPath(hops) => {
-                    indexes.extend(hops.iter().map(|hop| hop.interface_index));
-                }
-                _ => {}
-            }
-        }
-        Some((metric, indexes))
-    };
-    for family in FAMILIES {
-        let mut request = RouteMessage::default();
-        request.header.address_family = family;
-        let routes = netlink.dump(&RouteNetlinkMessage::GetRoute(request), parse)?;
-        if let Some((_, indexes)) = routes.into_iter().min_by_key(|(metric, _)| *metric) {
-            return Ok(indexes);
-        }
-    }
-    Ok(Vec::new())
 }

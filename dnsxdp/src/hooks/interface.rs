@@ -4,30 +4,39 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tracing::{info, warn};
 
 use super::attach::{Attacher, Hook};
-use super::device::Device;
+use super::device::{Device, Kind};
+use super::hazards::Hazards;
 use super::slot::Slot;
 use super::status::{InterfaceRole, InterfaceStatus};
-use crate::k8s::objects::Key;
-use crate::kernel::{Admission, Interfaces, Role};
+use crate::k8s::objects::{Key, Pod};
+use crate::kernel::{Admission, EGRESS, Interfaces, Role};
 use crate::policy::Refusal;
 
 /// Attaching XDP can reset a link for seconds, so we don't fight another program over it.
 const XDP_ATTEMPTS: u8 = 3;
-const NO_TC_FALLBACK: &str = "large replies pass without tc behind XDP";
+const NO_TC_FALLBACK: &str = "without tc behind XDP, what XDP can't answer passes";
+const BANDWIDTH_PLUGIN: &str =
+    "before Linux 6.6, a tc hook would take the place of the qdisc for its egress limit";
 
 pub struct HookedInterface {
     pub device: Device,
     pub role: InterfaceRole,
-    /// The addresses on the pod's end of the veth, as last read.
+    /// The addresses behind a pod's veth, as last read.
     pub addresses: Vec<IpAddr>,
     pub pod: Option<Key>,
     main: Slot,
-    /// tc behind XDP on a veth, where XDP has room to grow a packet by only about 200 bytes.
+    /// tc behind XDP. On a veth, XDP has room to grow a packet by only about 200 bytes, and some
+    /// drivers accept an XDP program and then don't run it.
     tc_fallback: Slot,
+    /// How many answers `tc_fallback` has given, as last read.
+    tc_answers: u64,
+    hazards: Hazards,
+    /// The bandwidth plugin needs the place of a clsact qdisc.
+    qdisc_reserved: bool,
     verdict: Result<(), Refusal>,
     wants_hook: bool,
     /// What the responder's table of interfaces holds for it.
@@ -38,8 +47,15 @@ pub struct HookedInterface {
     xdp_attempts_left: Option<u8>,
 }
 
+enum Job {
+    Attach,
+    AddFallback,
+    Detach,
+}
+
 impl HookedInterface {
-    pub fn new(device: Device, role: InterfaceRole, xdp: bool) -> Self {
+    /// With `wants_hook`, it is hooked even while its pod is unknown, so that its queries are counted.
+    pub fn new(device: Device, role: InterfaceRole, xdp: bool, wants_hook: bool) -> Self {
         Self {
             device,
             role,
@@ -47,32 +63,67 @@ impl HookedInterface {
             pod: None,
             main: Slot::new(),
             tc_fallback: Slot::new(),
+            tc_answers: 0,
+            hazards: Hazards::default(),
+            qdisc_reserved: false,
             verdict: Err(Refusal::UnknownPod),
-            wants_hook: role == InterfaceRole::Uplink,
+            wants_hook,
             admitted: None,
             admit_error: None,
             xdp_attempts_left: xdp.then_some(XDP_ATTEMPTS),
         }
     }
 
+    /// Takes in the kernel's present view, and returns whether anything changed.
+    pub fn update(
+        &mut self,
+        device: Device,
+        hazards: Hazards,
+        attacher: &mut Attacher,
+    ) -> io::Result<bool> {
+        let (changed, known_fault) = (
+            self.device != device || self.hazards != hazards,
+            self.driver_fault(),
+        );
+        (self.device, self.hazards) = (device, hazards);
+        if let (None, Some(fault)) = (known_fault, self.driver_fault()) {
+            warn!(
+                interface = self.device.name,
+                mtu = self.device.mtu,
+                "{fault}"
+            );
+        }
+        let main_changed = self.main.check(&self.device, attacher)?;
+        if self.main.hook.is_none() {
+            self.tc_fallback.empty(&self.device, attacher);
+        }
+        let fallback_changed = self.tc_fallback.check(&self.device, attacher)?;
+        Ok(changed || main_changed || fallback_changed)
+    }
+
     /// Puts a policy verdict in force. This attaches nothing, so it never blocks.
     pub fn decide(
         &mut self,
-        pod: Option<Key>,
+        pod: Option<&Pod>,
         verdict: Result<(), Refusal>,
+        has_tcx: bool,
         interfaces: &mut Interfaces,
     ) -> Result<()> {
         self.wants_hook = match verdict {
-            // Until a Pod reports the address, its CNI may be at work, and clsact would get in its way.
+            _ if self.role == InterfaceRole::Host => verdict.is_ok(),
             Err(Refusal::UnknownPod | Refusal::Contested | Refusal::UnknownNamespace) => {
                 self.wants_hook
             }
             Err(Refusal::OptedOut(_) | Refusal::NotOptedIn) => false,
             _ => true,
         };
+        if let Some(pod) = pod.filter(|_| self.role == InterfaceRole::Pod) {
+            self.qdisc_reserved = pod.limits_egress && !has_tcx;
+        }
         if !self.wants_hook {
             self.main.error = None;
         }
+        let pod = pod.map(|pod| pod.key.clone());
         if verdict != self.verdict {
             let (interface, pod) = (&self.device.name, pod.as_ref().map(tracing::field::display));
             match (&verdict, &self.verdict) {
@@ -94,16 +145,22 @@ impl HookedInterface {
     /// Writes the verdict, the MTU and whether tc stands behind XDP to the responder's settings.
     pub fn admit(&mut self, interfaces: &mut Interfaces) -> Result<()> {
         let admission = self.verdict.is_ok().then_some(Admission {
-            role: match self.role {
-                InterfaceRole::Pod => Role::Pod,
-                InterfaceRole::Uplink => Role::Uplink,
+            role: match (self.role, self.device.kind) {
+                (InterfaceRole::Pod, Kind::Netkit { .. }) => Role::NetkitPod,
+                (InterfaceRole::Pod | InterfaceRole::Host, _) => Role::Pod,
+                (InterfaceRole::Uplink, _) => Role::Uplink,
             },
             mtu: self.device.mtu,
             has_tc_fallback: self.tc_fallback.hook.is_some(),
         });
+        let direction = if self.role == InterfaceRole::Host {
+            EGRESS
+        } else {
+            0
+        };
         self.admit_error = None;
         if admission != self.admitted {
-            match interfaces.set(self.device.index, admission) {
+            match interfaces.set(self.device.index | direction, admission) {
                 Ok(()) => self.admitted = admission,
                 // This interface's queries keep passing, which is safe, so the others carry on.
                 Err(error) if self.admitted.is_none() => {
@@ -117,56 +174,81 @@ impl HookedInterface {
 
     /// Whether [`work`](Self::work) has a hook to attach or detach.
     pub fn is_due(&self, now: Instant) -> bool {
-        match &self.main.hook {
-            None => self.wants_hook && self.main.is_due(now),
-            Some(_) if !self.wants_hook => true,
-            Some(hook) => {
-                hook.is_xdp() && self.device.peer.is_some() && self.tc_fallback.is_due(now)
-            }
+        self.job(now).is_some()
+    }
+
+    fn job(&self, now: Instant) -> Option<Job> {
+        let allows_tc = self.tc_hazard().is_none();
+        let Some(hook) = &self.main.hook else {
+            let allows_xdp = self.hazards.xdp.is_none() && self.xdp_attempts_left > Some(0);
+            let is_due = self.wants_hook && self.main.is_due(now) && (allows_tc || allows_xdp);
+            return is_due.then_some(Job::Attach);
+        };
+        let is_allowed = if hook.is_xdp() {
+            self.hazards.xdp.is_none()
+        } else {
+            allows_tc
+        };
+        if !self.wants_hook || !is_allowed {
+            return Some(Job::Detach);
         }
+        (hook.is_xdp() && allows_tc && self.tc_fallback.is_due(now)).then_some(Job::AddFallback)
     }
 
     /// Attaches or detaches, which blocks for some milliseconds.
-    pub fn work(&mut self, attacher: &mut Attacher) {
-        if !self.wants_hook {
-            self.unhook(attacher);
-        } else if self.main.hook.is_none() {
-            let outcome = self.attach(attacher);
-            if let Ok((hook, None)) = &outcome
-                && self.role == InterfaceRole::Uplink
-            {
-                info!(
-                    interface = self.device.name,
-                    hook = hook.kind().as_str(),
-                    "attached"
-                );
+    pub fn work(&mut self, now: Instant, attacher: &mut Attacher) {
+        match self.job(now) {
+            Some(Job::Attach) => {
+                let outcome = self.attach(attacher);
+                if let Ok((hook, None)) = &outcome
+                    && self.role != InterfaceRole::Pod
+                {
+                    let (interface, hook) = (&self.device.name, hook.kind().as_str());
+                    let host_clients = (self.role == InterfaceRole::Host).then_some(true);
+                    info!(interface, hook, host_clients, "attached");
+                }
+                let loss = "its queries all pass";
+                self.main.fill(outcome, &self.device, attacher, loss);
             }
-            let loss = "its queries all pass";
-            self.main.fill(outcome, &self.device, attacher, loss);
-        } else {
-            let outcome = attacher.attach_tc(self.device.index);
-            (self.tc_fallback).fill(outcome, &self.device, attacher, NO_TC_FALLBACK);
+            Some(Job::AddFallback) => {
+                let outcome = attacher.attach_tc(&self.device, self.role);
+                (self.tc_fallback).fill(outcome, &self.device, attacher, NO_TC_FALLBACK);
+            }
+            Some(Job::Detach) => self.unhook(attacher),
+            None => {}
         }
     }
 
     fn attach(&mut self, attacher: &mut Attacher) -> Result<(Hook, Option<String>)> {
-        let index = self.device.index;
-        let instead_of_xdp = match self.xdp_attempts_left {
-            None => None,
-            Some(0) => Some(format!(
+        let instead_of_xdp = match (self.xdp_attempts_left, self.hazards.xdp) {
+            (None, _) => None,
+            (_, Some(hazard)) => Some(hazard.to_owned()),
+            (Some(0), _) => Some(format!(
                 "XDP was tried {XDP_ATTEMPTS} times and didn't stay"
             )),
-            Some(left) => {
+            (Some(left), _) => {
                 self.xdp_attempts_left = Some(left - 1);
-                match attacher.attach_xdp(index, self.role) {
+                match attacher.attach_xdp(&self.device, self.role) {
                     Ok(hook) => return Ok((hook, None)),
                     Err(error) => Some(format!("{error:#}")),
                 }
             }
         };
-        let (hook, neighbours) = attacher.attach_tc(index)?;
+        if let (Some(why), Some(hazard)) = (&instead_of_xdp, self.tc_hazard()) {
+            bail!("{why}; and {hazard}");
+        }
+        let (hook, neighbours) = attacher.attach_tc(&self.device, self.role)?;
         let note = instead_of_xdp.map(|why| format!("using tc instead of XDP: {why}"));
         Ok((hook, note.or(neighbours)))
+    }
+
+    fn tc_hazard(&self) -> Option<&'static str> {
+        (self.hazards.tc).or(self.qdisc_reserved.then_some(BANDWIDTH_PLUGIN))
+    }
+
+    fn driver_fault(&self) -> Option<&'static str> {
+        let has_xdp = self.main.hook.as_ref().is_some_and(Hook::is_xdp);
+        self.hazards.driver_fault.filter(|_| has_xdp)
     }
 
     /// Takes a hook that an earlier agent kept.
@@ -174,28 +256,37 @@ impl HookedInterface {
         self.main.hook = Some(hook);
     }
 
-    pub fn has_detached_link(&self) -> bool {
+    /// Whether a change may have come that netlink doesn't report.
+    pub fn needs_refresh(&self) -> bool {
         let hooks = [&self.main.hook, &self.tc_fallback.hook];
-        hooks.into_iter().flatten().any(Hook::is_detached)
+        self.hazards.tc.is_some() || hooks.into_iter().flatten().any(Hook::is_detached)
     }
 
-    /// Forgets hooks that another program has removed, and returns whether there were any.
-    pub fn check_hooks(&mut self, attacher: &mut Attacher) -> io::Result<bool> {
-        if self.main.is_lost(&self.device, attacher)? {
-            self.main.empty(&self.device, attacher);
-        } else if !self.tc_fallback.is_lost(&self.device, attacher)? {
-            return Ok(false);
+    /// Reads how much tc has answered behind XDP, and returns whether that changed.
+    pub fn count_tc_answers(&mut self, interfaces: &Interfaces) -> bool {
+        if self.tc_fallback.hook.is_none() {
+            return false;
         }
-        warn!(
-            interface = self.device.name,
-            "its hook was removed; restoring it"
-        );
-        self.tc_fallback.empty(&self.device, attacher);
-        Ok(true)
+        let count = interfaces.fallback_answers(self.device.index);
+        // On a veth that is to be expected, for large replies.
+        if self.tc_answers == 0 && count > 0 && self.device.peer.is_none() {
+            warn!(
+                interface = self.device.name,
+                "tc gives answers that XDP should have given: the driver doesn't show XDP these \
+                 queries, or leaves no room for their replies"
+            );
+        }
+        std::mem::replace(&mut self.tc_answers, count) != count
     }
 
-    /// Detaches the hooks.
-    pub fn unhook(&mut self, attacher: &mut Attacher) {
+    /// Stops answering, and detaches the hooks.
+    pub fn end(&mut self, attacher: &mut Attacher, interfaces: &mut Interfaces) -> Result<()> {
+        self.close(interfaces)?;
+        self.unhook(attacher);
+        Ok(())
+    }
+
+    fn unhook(&mut self, attacher: &mut Attacher) {
         self.xdp_attempts_left = self.xdp_attempts_left.and(Some(XDP_ATTEMPTS));
         for slot in [&mut self.main, &mut self.tc_fallback] {
             slot.empty(&self.device, attacher);
@@ -212,14 +303,22 @@ impl HookedInterface {
     pub fn report(&self) -> InterfaceStatus {
         let fallback_error =
             (self.tc_fallback.error.as_ref()).map(|why| format!("{NO_TC_FALLBACK}: {why}"));
+        let hazard = (self.driver_fault()).or(self.tc_hazard().filter(|_| self.wants_hook));
+        let notes = [
+            hazard.map(str::to_owned),
+            self.main.note.clone(),
+            fallback_error,
+            self.tc_fallback.note.clone(),
+        ];
         InterfaceStatus {
             name: self.device.name.clone(),
             role: self.role,
             hook: self.main.hook.as_ref().map(Hook::kind),
+            tc_answers: self.tc_fallback.hook.is_some().then_some(self.tc_answers),
             pod: self.pod.as_ref().map(Key::to_string),
             answered: self.main.hook.is_some() && self.admitted.is_some(),
             refusal: self.verdict.as_ref().err().map(Refusal::to_string),
-            note: self.main.note.clone().or(fallback_error),
+            note: notes.into_iter().flatten().next(),
             error: self.main.error.clone().or_else(|| self.admit_error.clone()),
         }
     }

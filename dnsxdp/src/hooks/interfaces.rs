@@ -6,13 +6,15 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::attach::Attacher;
-use super::device::Device;
+use super::device::{Device, Kind};
+use super::hazards::Hazards;
+use super::host::HostHooks;
 use super::interface::HookedInterface;
 use super::scope::Scope;
 use super::status::{InterfaceRole, InterfaceStatus};
 use super::{PodHook, clsact};
 use crate::kernel::Interfaces;
-use crate::policy::{Policy, VethOwners};
+use crate::policy::{NewVeths, Policy, Refusal, VethOwners};
 
 /// Netlink sends the node no event when a pod's addresses change, so each poll reads this many again.
 const POLL_BATCH: usize = 4;
@@ -25,7 +27,12 @@ pub struct HookedInterfaces {
     /// `None` with `--manifests`.
     pub policy: Option<Policy>,
     owners: VethOwners,
+    new_veths: NewVeths,
+    /// The uplinks and the pods' veths.
     by_index: BTreeMap<u32, HookedInterface>,
+    pub host: HostHooks,
+    /// The interface beneath each VLAN device.
+    vlans: HashMap<u32, u32>,
     /// Veths with both ends in this namespace, by their peer's index. When the peer moves into a pod,
     /// netlink sends an event for the peer only.
     local_peers: HashMap<u32, u32>,
@@ -49,7 +56,10 @@ impl HookedInterfaces {
             interfaces,
             policy,
             owners: VethOwners::default(),
+            new_veths: NewVeths::default(),
             by_index: BTreeMap::new(),
+            host: HostHooks::default(),
+            vlans: HashMap::new(),
             local_peers: HashMap::new(),
             last_polled: 0,
             verdicts_stale: true,
@@ -84,6 +94,7 @@ impl HookedInterfaces {
         let devices = Device::all(&mut self.attacher.netlink)?;
         let listed: BTreeMap<_, _> = devices.into_iter().map(|it| (it.index, it)).collect();
         self.local_peers.clear();
+        self.vlans.clear();
         // Events were lost, so any qdisc may have been replaced.
         self.attacher.own_qdiscs.clear();
         for index in self.indexes(|hooked| !listed.contains_key(&hooked.device.index)) {
@@ -102,6 +113,7 @@ impl HookedInterfaces {
     /// The interface has been deleted, or moved to another namespace.
     pub fn remove(&mut self, index: u32) -> Result<()> {
         self.scope.forget(index);
+        self.vlans.remove(&index);
         self.disown_qdisc(index);
         self.drop_interface(index)?;
         (self.local_peers.remove(&index)).map_or(Ok(()), |stayed| self.refresh(stayed))
@@ -117,6 +129,11 @@ impl HookedInterfaces {
         if let Some(peer) = device.peer.filter(|peer| peer.namespace.is_none()) {
             self.local_peers.insert(peer.index, index);
         }
+        if let Kind::VlanOn(lower) = device.kind
+            && self.vlans.insert(index, lower).is_none()
+        {
+            self.refresh(lower)?;
+        }
         // After lost events, the index may be that of another veth.
         let is_other = |hooked: &HookedInterface| {
             Some(hooked.role) != role
@@ -130,29 +147,39 @@ impl HookedInterfaces {
         let mut addresses = Vec::new();
         if role == InterfaceRole::Pod && self.policy.is_some() {
             // The dump fails for a namespace that is being deleted. The veth then matches no Pod.
-            addresses = (device.peer_addresses(&mut self.attacher.netlink))
+            addresses = (device.pod_addresses(&mut self.attacher.netlink))
                 .inspect_err(
                     |error| tracing::debug!(interface = device.name, %error, "no addresses"),
                 )
                 .unwrap_or_default();
         }
+        let is_uplink = role == InterfaceRole::Uplink;
+        let hazards = if is_uplink {
+            let has_vlans = self.vlans.values().any(|lower| *lower == index);
+            Hazards::of_uplink(&device, has_vlans, &self.attacher)
+        } else {
+            Hazards::of_pod(&device, &self.attacher)?
+        };
         let hooked = self.by_index.entry(index).or_insert_with(|| {
             self.verdicts_stale = true;
-            let xdp = role == InterfaceRole::Uplink || self.pod_hook == PodHook::Xdp;
-            HookedInterface::new(device.clone(), role, xdp)
+            let xdp = is_uplink || self.pod_hook == PodHook::Xdp;
+            // Until a Pod reports the address, its CNI may be at work, and clsact would get in its way.
+            let at_once =
+                self.attacher.has_tcx && self.policy.as_ref().is_none_or(Policy::hooks_by_default);
+            HookedInterface::new(device.clone(), role, xdp, is_uplink || at_once)
         });
-        self.verdicts_stale |= hooked.device != device || hooked.addresses != addresses;
-        (hooked.device, hooked.addresses) = (device, addresses);
-        self.verdicts_stale |= hooked.check_hooks(&mut self.attacher)?;
+        self.verdicts_stale |= hooked.addresses != addresses;
+        hooked.addresses = addresses;
+        self.verdicts_stale |= hooked.update(device, hazards, &mut self.attacher)?;
         Ok(())
     }
 
     fn drop_interface(&mut self, index: u32) -> Result<()> {
         if let Some(hooked) = self.by_index.get_mut(&index) {
-            hooked.close(&mut self.interfaces)?;
-            hooked.unhook(&mut self.attacher);
+            hooked.end(&mut self.attacher, &mut self.interfaces)?;
             self.by_index.remove(&index);
             self.owners.forget(index);
+            self.new_veths.forget(index);
             self.verdicts_stale = true;
         }
         Ok(())
@@ -177,35 +204,57 @@ impl HookedInterfaces {
         Ok(())
     }
 
-    /// Looks for changes that netlink doesn't report: detached links and pods' addresses.
+    /// Looks for changes that netlink doesn't report: detached links, pods' addresses and counts.
     pub fn poll(&mut self) -> Result<()> {
-        let mut indexes = self.indexes(HookedInterface::has_detached_link);
+        let mut indexes = self.indexes(HookedInterface::needs_refresh);
         let (done, rest) = (..=self.last_polled, self.last_polled + 1..);
         let round = self.by_index.range(rest).chain(self.by_index.range(done));
         indexes.extend(round.take(POLL_BATCH).map(|(index, _)| *index));
         self.last_polled = indexes.last().copied().unwrap_or_default();
         indexes.into_iter().try_for_each(|it| self.refresh(it))?;
+        for hooked in self.by_index.values_mut() {
+            self.verdicts_stale |= hooked.count_tc_answers(&self.interfaces);
+        }
         self.match_pods()
+    }
+
+    pub fn follow_host_routes(&mut self) -> Result<()> {
+        let has_clients = self.attacher.serves_host()
+            && self.policy.as_ref().and_then(Policy::judge_host).is_some();
+        self.verdicts_stale |=
+            (self.host).follow(has_clients, &mut self.attacher, &mut self.interfaces)?;
+        Ok(())
     }
 
     /// Puts a verdict in force for every interface.
     pub fn decide(&mut self) -> Result<()> {
-        let mut pods = HashMap::new();
+        let (mut pods, mut trusted, mut host) = (HashMap::new(), None, None);
+        let has_tcx = self.attacher.has_tcx;
         if let Some(policy) = &self.policy {
             let veths =
                 (self.by_index.iter()).filter(|(_, hooked)| hooked.role == InterfaceRole::Pod);
             let veths = veths.map(|(index, hooked)| (*index, hooked.addresses.as_slice()));
             pods = self.owners.match_pods(veths, policy.networked_pods());
+            trusted = has_tcx.then(|| self.new_veths.trusted(policy, &pods));
+            host = policy.judge_host();
         }
         let mut outcome = Ok(());
         for (index, hooked) in &mut self.by_index {
             let (pod, verdict) = match (&self.policy, pods.remove(index)) {
                 (None, _) => (None, Ok(())),
                 (Some(policy), None) => (None, policy.judge_uplinks()),
-                (Some(policy), Some(Ok(pod))) => (Some(pod.key.clone()), policy.judge(pod)),
+                (Some(policy), Some(Ok(pod))) => (Some(pod), policy.judge(pod)),
+                _ if trusted.is_some_and(|it| it.contains(index)) => (None, Ok(())),
                 (Some(_), Some(Err(refusal))) => (None, Err(refusal)),
             };
-            outcome = outcome.and(hooked.decide(pod, verdict, &mut self.interfaces));
+            outcome = outcome.and(hooked.decide(pod, verdict, has_tcx, &mut self.interfaces));
+        }
+        let (pod, verdict) = host.map_or((None, Err(Refusal::UnknownPod)), |(pod, verdict)| {
+            (Some(pod), verdict)
+        });
+        for hooked in self.host.by_index.values_mut() {
+            outcome =
+                outcome.and(hooked.decide(pod, verdict.clone(), has_tcx, &mut self.interfaces));
         }
         self.verdicts_stale = outcome.is_err();
         outcome
@@ -214,13 +263,14 @@ impl HookedInterfaces {
     /// Attaches or detaches one hook, uplinks first. Returns whether there was one to do.
     pub fn work(&mut self) -> bool {
         let now = Instant::now();
-        let due = self
+        let all = self
             .by_index
             .values_mut()
-            .filter(|hooked| hooked.is_due(now));
+            .chain(self.host.by_index.values_mut());
+        let due = all.filter(|hooked| hooked.is_due(now));
         let next = due.min_by_key(|hooked| hooked.role != InterfaceRole::Uplink);
         let Some(hooked) = next else { return false };
-        hooked.work(&mut self.attacher);
+        hooked.work(now, &mut self.attacher);
         // If the write failed, `decide` repeats it and returns the error.
         self.verdicts_stale |= hooked.admit(&mut self.interfaces).is_err();
         true
@@ -231,17 +281,15 @@ impl HookedInterfaces {
             name: name.to_owned(),
             role: InterfaceRole::Uplink,
             hook: None,
+            tc_answers: None,
             pod: None,
             answered: false,
             refusal: None,
             note: None,
             error: Some("the interface is gone".to_owned()),
         });
-        let mut all: Vec<_> = self
-            .by_index
-            .values()
-            .map(HookedInterface::report)
-            .collect();
+        let hooked = self.by_index.values().chain(self.host.by_index.values());
+        let mut all: Vec<_> = hooked.map(HookedInterface::report).collect();
         all.extend(missing);
         all.sort_by_key(|it| it.role != InterfaceRole::Uplink);
         all
@@ -255,8 +303,11 @@ impl HookedInterfaces {
 
 impl Drop for HookedInterfaces {
     fn drop(&mut self) {
+        let mut all: Vec<_> = (self.by_index.values_mut())
+            .chain(self.host.by_index.values_mut())
+            .collect();
         // Stop answering first: detaching is slow, and a kept link stays with no agent to follow policy.
-        for hooked in self.by_index.values_mut() {
+        for hooked in &mut all {
             if let Err(error) = hooked.close(&mut self.interfaces) {
                 tracing::warn!(
                     interface = hooked.device.name,
@@ -264,7 +315,7 @@ impl Drop for HookedInterfaces {
                 );
             }
         }
-        for hooked in self.by_index.values_mut() {
+        for hooked in all {
             hooked.leave(&mut self.attacher);
         }
     }

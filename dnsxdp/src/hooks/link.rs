@@ -1,7 +1,8 @@
-//! BPF links for XDP and tcx.
+//! BPF links for XDP, tcx and netkit.
 //!
 //! aya's links won't do here. They can't tell whether they are still attached, tcx takes a name that
-//! may meanwhile be another interface's, and XDP may fall back to an attachment that outlives us.
+//! may meanwhile be another interface's, XDP may fall back to an attachment that outlives us, and
+//! there is none for netkit.
 
 use std::ffi::CString;
 use std::io;
@@ -17,6 +18,7 @@ enum Command {
     ObjPin = 6,
     ObjGet = 7,
     ObjGetInfoByFd = 15,
+    ProgQuery = 16,
     LinkCreate = 28,
     LinkUpdate = 29,
     LinkDetach = 34,
@@ -24,6 +26,10 @@ enum Command {
 
 const BPF_XDP: u32 = 37;
 const BPF_TCX_INGRESS: u32 = 46;
+const BPF_TCX_EGRESS: u32 = 47;
+const BPF_NETKIT_PEER: u32 = 55;
+/// The most programs that tcx and netkit take.
+const BPF_MPROG_MAX: usize = 64;
 const XDP_FLAGS_SKB_MODE: u32 = 1 << 1;
 const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
 /// With no other program named, this flag puts ours before all others.
@@ -33,7 +39,42 @@ const BPF_F_BEFORE: u32 = 1 << 3;
 pub enum Point {
     NativeXdp,
     GenericXdp,
-    TcxFirst,
+    TcxIngress,
+    TcxEgress,
+    /// What the pod's end of a netkit pair sends. It is attached through the node's end.
+    NetkitPeer,
+}
+
+impl Point {
+    /// The attach type, and the flags that choose XDP's mode or the first place.
+    fn type_and_flags(self) -> (u32, u32) {
+        match self {
+            Self::NativeXdp => (BPF_XDP, XDP_FLAGS_DRV_MODE),
+            Self::GenericXdp => (BPF_XDP, XDP_FLAGS_SKB_MODE),
+            Self::TcxIngress => (BPF_TCX_INGRESS, BPF_F_BEFORE),
+            Self::TcxEgress => (BPF_TCX_EGRESS, BPF_F_BEFORE),
+            Self::NetkitPeer => (BPF_NETKIT_PEER, BPF_F_BEFORE),
+        }
+    }
+}
+
+/// No interface has the index 0. A kernel without tcx fails sooner, with `EINVAL`.
+pub fn has_tcx(tc_program: BorrowedFd) -> bool {
+    Link::create(tc_program, 0, Point::TcxIngress)
+        .is_err_and(|error| error.raw_os_error() == Some(libc::ENODEV))
+}
+
+/// The programs at a point of tcx or netkit.
+pub fn program_ids(index: u32, point: Point) -> io::Result<Vec<u32>> {
+    #[repr(C)]
+    struct QueryAttr([u32; 4], u64, u64);
+    let mut ids = vec![0_u32; BPF_MPROG_MAX];
+    let target = [index, point.type_and_flags().0, 0, 0];
+    let attr = QueryAttr(target, ids.as_mut_ptr() as u64, BPF_MPROG_MAX as u64);
+    // SAFETY: `ids` has as many places as `attr` states, and outlives the call.
+    unsafe { bpf(Command::ProgQuery, &attr) }?;
+    ids.retain(|id| *id != 0);
+    Ok(ids)
 }
 
 /// Dropping it detaches the program, unless it is pinned.
@@ -42,11 +83,7 @@ pub struct Link(OwnedFd);
 impl Link {
     /// It never replaces another program: an occupied XDP hook is `EBUSY` or `EEXIST`.
     pub fn create(program: BorrowedFd, index: u32, point: Point) -> io::Result<Self> {
-        let (kind, flags) = match point {
-            Point::NativeXdp => (BPF_XDP, XDP_FLAGS_DRV_MODE),
-            Point::GenericXdp => (BPF_XDP, XDP_FLAGS_SKB_MODE),
-            Point::TcxFirst => (BPF_TCX_INGRESS, BPF_F_BEFORE),
-        };
+        let (kind, flags) = point.type_and_flags();
         let attr = [word(&program), index, kind, flags];
         // SAFETY: `attr` holds no pointer, and the command returns a new descriptor.
         unsafe { bpf(Command::LinkCreate, &attr).map(|fd| Self(OwnedFd::from_raw_fd(fd))) }
@@ -82,7 +119,7 @@ impl Link {
     pub fn interface(&self) -> Option<u32> {
         #[repr(C)]
         struct InfoAttr(u32, u32, u64);
-        // `bpf_link_info` starts with type, id, program and padding. XDP and tcx put the index next.
+        // `bpf_link_info` starts with type, id, program and padding. Each of ours has the index next.
         let mut info = [0_u32; 6];
         let attr = InfoAttr(word(&self.0), 24, info.as_mut_ptr() as u64);
         // SAFETY: `info` has the 24 bytes that `attr` states, and outlives the call.
@@ -117,7 +154,7 @@ fn word(fd: &impl AsRawFd) -> u32 {
 /// `attr` must be a start of the command's part of `union bpf_attr`, with valid pointers.
 unsafe fn bpf<T>(command: Command, attr: &T) -> io::Result<RawFd> {
     // The kernel may write to the attribute, and reads the fields that we leave out as zeros.
-    let mut copy = [0_u64; 4];
+    let mut copy = [0_u64; 8];
     assert!(size_of::<T>() <= size_of_val(&copy));
     // SAFETY: `copy` is large and aligned enough, and the caller vouches for the content.
     let result = unsafe {

@@ -1,22 +1,26 @@
-//! Keeps a hook on each uplink and on each pod's veth, and tells the kernel which may be answered.
+//! Keeps a hook on each uplink, on each pod's veth and on the way of hostNetwork pods' queries, and
+//! tells the kernel which may be answered.
 //!
 //! It has a thread of its own, since the kernel takes milliseconds over each attachment.
 
 mod attach;
 mod clsact;
 mod device;
+mod ethtool;
+mod hazards;
+mod host;
 mod interface;
 mod interfaces;
 mod kept_links;
 mod link;
 mod netlink;
+mod routes;
 mod scope;
 mod slot;
 mod status;
 mod worker;
 
-use std::collections::HashSet;
-use std::os::fd::AsFd;
+use std::net::IpAddr;
 use std::path::Path;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
@@ -47,12 +51,7 @@ pub struct Options {
     /// Globs of names.
     pub pod_interfaces: Vec<String>,
     pub pod_hook: PodHook,
-}
-
-impl Options {
-    pub fn uses_xdp(&self) -> bool {
-        !self.uplinks.is_empty() || self.pod_hook == PodHook::Xdp
-    }
+    pub host_clients: HostClients,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,9 +61,18 @@ pub enum PodHook {
     Xdp,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostClients {
+    /// hostNetwork pods are answered while the node has any that ask the cluster's DNS.
+    Auto,
+    Off,
+}
+
 pub enum Input {
     Policy(PolicyChange),
     Dns(ClusterDns),
+    /// The addresses whose queries the kernel answers.
+    DnsAddresses(Vec<IpAddr>),
     /// All inputs before this one show the cluster as of this time.
     Live(Instant),
 }
@@ -89,16 +97,8 @@ pub fn start(
     let monitor = Monitor::open().context("listening for new interfaces")?;
     let mut netlink = Netlink::open().context("opening netlink")?;
     let scope = Scope::new(options, &mut netlink)?;
-    let attacher = Attacher {
-        netlink,
-        xdp: (programs.xdp().fd().ok())
-            .map(|fd| fd.as_fd().try_clone_to_owned())
-            .transpose()?,
-        tc: programs.tc().fd()?.as_fd().try_clone_to_owned()?,
-        kept: KeptLinks::new(pin_dir),
-        keep_attached: options.keep_attached,
-        own_qdiscs: HashSet::new(),
-    };
+    let kept = KeptLinks::new(pin_dir);
+    let attacher = Attacher::new(netlink, &mut programs, kept, options.keep_attached)?;
     let mut hooked = HookedInterfaces::new(scope, options.pod_hook, attacher, interfaces, policy);
     (hooked.take_over()).context("cleaning up after an earlier agent")?;
 

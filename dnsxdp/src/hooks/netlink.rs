@@ -11,12 +11,13 @@ use rtnetlink::packet_core::{
     NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
     NetlinkMessage, NlasIterator,
 };
-use rtnetlink::packet_route::{RouteNetlinkMessage, tc::TcHandle};
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage, tc::TcHandle};
 use rtnetlink::sys::{Socket, protocols::NETLINK_ROUTE};
 
 /// The kernel fills at most this much of a datagram.
 const DATAGRAM: usize = 32 * 1024;
 const DUMP_ATTEMPTS: usize = 5;
+pub const FAMILIES: [AddressFamily; 2] = [AddressFamily::Inet, AddressFamily::Inet6];
 
 /// Sends requests and waits for their replies.
 pub struct Netlink {
@@ -108,6 +109,12 @@ impl Netlink {
     }
 }
 
+impl AsRawFd for Netlink {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}
+
 /// What the kernel says has happened to an interface.
 pub enum LinkEvent {
     /// It is new, or it or its tc filters have changed.
@@ -171,7 +178,9 @@ fn event(message: &NetlinkBuffer<&[u8]>) -> Option<LinkEvent> {
         libc::RTM_DELQDISC if u32_at(message.payload(), 12)? == u32::from(TcHandle::CLSACT) => {
             Some(LinkEvent::QdiscRemoved(index))
         }
-        libc::RTM_NEWLINK | libc::RTM_DELTFILTER => Some(LinkEvent::Changed(index)),
+        libc::RTM_NEWLINK | libc::RTM_NEWTFILTER | libc::RTM_DELTFILTER => {
+            Some(LinkEvent::Changed(index))
+        }
         _ => None,
     }
 }

@@ -5,8 +5,9 @@ use nix::net::if_::if_nametoindex;
 use wildmatch::WildMatch;
 
 use super::Options;
-use super::device::{self, Device};
+use super::device::Device;
 use super::netlink::Netlink;
+use super::routes;
 use super::status::InterfaceRole;
 
 const AUTO: &str = "auto";
@@ -89,7 +90,7 @@ impl Scope {
 
 fn find<'a>(name: &str, devices: &'a [Device], netlink: &mut Netlink) -> Result<Vec<&'a Device>> {
     let indexes = match name {
-        AUTO => device::default_route(netlink).context("listing the routes")?,
+        AUTO => routes::default_interfaces(netlink).context("listing the routes")?,
         // This knows alternative names too.
         _ => if_nametoindex(name).into_iter().collect(),
     };

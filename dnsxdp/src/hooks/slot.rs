@@ -4,14 +4,17 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
-use super::attach::{Attacher, Hook};
+use super::attach::{Attacher, Condition, Hook, RUNS_SECOND};
 use super::device::Device;
 
 /// The least time between two attempts. It doubles with each failure.
 const PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+/// How often a filter goes first again. Another program may insist on that place too.
+const COMEBACKS: u8 = 3;
+const OVERTAKEN: &str = "and keeps that place, as it has overtaken ours too often";
 
 pub struct Slot {
     pub hook: Option<Hook>,
@@ -19,6 +22,7 @@ pub struct Slot {
     pub error: Option<String>,
     pause: Duration,
     not_before: Option<Instant>,
+    comebacks_left: u8,
 }
 
 impl Slot {
@@ -29,6 +33,7 @@ impl Slot {
             error: None,
             pause: PAUSE,
             not_before: None,
+            comebacks_left: COMEBACKS,
         }
     }
 
@@ -70,11 +75,36 @@ impl Slot {
         }
     }
 
-    pub fn is_lost(&self, device: &Device, attacher: &mut Attacher) -> io::Result<bool> {
-        match &self.hook {
-            Some(hook) => Ok(!attacher.is_attached(device.index, hook)?),
-            None => Ok(false),
+    /// Gives up a hook that another program has removed or overtaken, so that it is attached anew.
+    /// Returns whether anything changed.
+    pub fn check(&mut self, device: &Device, attacher: &mut Attacher) -> io::Result<bool> {
+        let (Some(hook), interface) = (&self.hook, &device.name) else {
+            return Ok(false);
+        };
+        match attacher.condition(device.index, hook)? {
+            Condition::Intact => {
+                return Ok(self.note.take_if(|it| it.ends_with(OVERTAKEN)).is_some());
+            }
+            Condition::Removed => warn!(interface, "its hook was removed; restoring it"),
+            Condition::Overtaken if self.comebacks_left > 0 => {
+                self.comebacks_left -= 1;
+                info!(
+                    interface,
+                    "a tc filter got ahead of ours; going first again"
+                );
+            }
+            Condition::Overtaken => {
+                let note = Some(format!("{RUNS_SECOND}, {OVERTAKEN}"));
+                let is_news = self.note != note;
+                if is_news {
+                    warn!(interface, "{RUNS_SECOND}, {OVERTAKEN}");
+                }
+                self.note = note;
+                return Ok(is_news);
+            }
         }
+        self.empty(device, attacher);
+        Ok(true)
     }
 
     pub fn empty(&mut self, device: &Device, attacher: &mut Attacher) {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct HookStatus {
     /// The last proof of freshness whose policies are in force. `None` until the first hooks are attached.
     pub applied: Option<Instant>,
-    /// Every uplink, and every veth that may lead to a pod.
+    /// Every uplink, every veth that may lead to a pod, and every interface for hostNetwork pods.
     pub interfaces: Vec<InterfaceStatus>,
 }
 
@@ -20,6 +20,8 @@ pub struct InterfaceStatus {
     pub name: String,
     pub role: InterfaceRole,
     pub hook: Option<HookKind>,
+    /// How many answers came from tc instead of XDP. `None` unless a tc hook stands behind `hook`.
+    pub tc_answers: Option<u64>,
     pub pod: Option<String>,
     pub answered: bool,
     /// Why policy keeps it from being answered.
@@ -35,6 +37,8 @@ pub struct InterfaceStatus {
 pub enum InterfaceRole {
     Pod,
     Uplink,
+    /// The queries of hostNetwork pods leave through it.
+    Host,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,17 +47,25 @@ pub enum HookKind {
     XdpNative,
     XdpGeneric,
     Tcx,
+    Netkit,
     Clsact,
 }
 
 impl HookKind {
-    const ALL: [Self; 4] = [Self::XdpNative, Self::XdpGeneric, Self::Tcx, Self::Clsact];
+    const ALL: [Self; 5] = [
+        Self::XdpNative,
+        Self::XdpGeneric,
+        Self::Tcx,
+        Self::Netkit,
+        Self::Clsact,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::XdpNative => "xdp-native",
             Self::XdpGeneric => "xdp-generic",
             Self::Tcx => "tcx",
+            Self::Netkit => "netkit",
             Self::Clsact => "clsact",
         }
     }

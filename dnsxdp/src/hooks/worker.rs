@@ -13,7 +13,7 @@ use super::Input;
 use super::interfaces::HookedInterfaces;
 use super::netlink::{LinkEvent, Monitor};
 use super::status::{HookStatus, Metrics};
-use crate::k8s::objects::PolicyChange;
+use crate::k8s::objects::{PolicyChange, Service};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -96,6 +96,12 @@ impl Worker {
             }
             (Input::Dns(dns), Some(policy)) => {
                 policy.set_dns(&dns);
+                let cluster_ips = dns.service.iter().flat_map(Service::cluster_ips);
+                self.hooked.host.cluster_ips = cluster_ips.copied().collect();
+                self.hooked.verdicts_stale = true;
+            }
+            (Input::DnsAddresses(addresses), _) => {
+                self.hooked.host.destinations = addresses;
                 self.hooked.verdicts_stale = true;
             }
             (Input::Policy(_) | Input::Dns(_), None) => {}
@@ -150,6 +156,7 @@ impl Worker {
         if mem::take(&mut self.needs_resync) {
             self.hooked.refresh_all()?;
         }
+        let links_changed = !changed.is_empty();
         for index in changed {
             self.hooked.refresh(index)?;
         }
@@ -158,6 +165,10 @@ impl Worker {
         }
         if poll {
             self.hooked.poll()?;
+        }
+        // Routes change without an event here, and mostly along with Pods or links.
+        if poll || links_changed || (self.hooked.verdicts_stale && self.live.is_some()) {
+            self.hooked.follow_host_routes()?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ mod tables;
 mod write;
 
 pub use cache_entry::{CacheEntry, Ttls};
-pub use dnsxdp_ebpf::layout::{Outcome, Role};
+pub use dnsxdp_ebpf::layout::{EGRESS, Outcome, Role};
 #[cfg(test)]
 pub(crate) use encode::Body;
 pub use load::{Config, Kernel, Loader, Programs, preflight};

@@ -3,6 +3,8 @@
 //!
 //! This module does no I/O. A client isn't answered if its verdict depends on something unknown.
 
+mod host;
+mod new_veths;
 mod owners;
 mod refusal;
 mod rules;
@@ -13,6 +15,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use compact_str::CompactString;
 
+pub use new_veths::NewVeths;
 pub use owners::VethOwners;
 pub use refusal::{ENABLED_LABEL, LabelOn, Refusal};
 use rules::{DnsPort, KnownLabels, PodIdentity};

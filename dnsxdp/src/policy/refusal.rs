@@ -44,7 +44,9 @@ impl fmt::Display for Refusal {
             Self::UnknownPod => f.write_str("no running Pod of this node has its address"),
             Self::Contested => f.write_str("another veth or Pod claims the same address"),
             Self::UnknownNamespace => f.write_str("the pod's namespace isn't known"),
-            Self::HostNetwork => f.write_str("a hostNetwork pod has no veth to hook"),
+            Self::HostNetwork => f.write_str(
+                "a hostNetwork pod is answered only with the dnsPolicy ClusterFirstWithHostNet",
+            ),
             Self::Finished => f.write_str("the pod has finished"),
             Self::OptedOut(LabelOn::Pod) => write!(f, "the pod's {ENABLED_LABEL} label opts out"),
             Self::OptedOut(LabelOn::Namespace) => {

@@ -39,6 +39,8 @@ fn config(level: Level) -> Config {
         allow_from: networks.map(|network| network.parse().unwrap()).into(),
         dry_run: false,
         xdp: true,
+        generic_xdp: false,
+        host_clients: false,
         log_passes: false,
         seed: 0x5eed_5eed_5eed_5eed,
     }

@@ -26,7 +26,7 @@ impl PassedQuery<'_> {
         match self.outcome {
             Outcome::DryRun | Outcome::DryRunDenial => "dropping --dry-run",
             Outcome::OtherAddress => "--dns-address, if the query went to the cluster's DNS",
-            Outcome::Interface => "a policy or label: see dnsxdp status",
+            Outcome::Interface => "a policy, a label or an unknown pod: see dnsxdp status",
             Outcome::Source => "--allow-from",
             Outcome::Lease => "a lease: see dnsxdp status",
             Outcome::TooLarge => "fewer addresses, or EDNS in the client",

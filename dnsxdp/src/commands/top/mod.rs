@@ -17,7 +17,7 @@ use super::output::{self, FINDING};
 use super::pinned;
 use super::queries::Queries;
 use crate::agent::AgentState;
-use crate::kernel::{Contents, Inspector};
+use crate::kernel::{Contents, EGRESS, Inspector};
 use query::SampledQuery;
 use summary::{Summary, Tallies};
 
@@ -155,6 +155,9 @@ fn watch(args: &Args) -> Result<ExitCode> {
 
 /// The pod behind an interface, or else the interface's name.
 fn pod_or_interface(index: u32, report: &AgentState) -> String {
+    if index & EGRESS != 0 {
+        return "hostNetwork".to_owned();
+    }
     let name = nix::net::if_::if_indextoname(index).ok();
     let name = name.map(|name| name.to_string_lossy().into_owned());
     // In another network namespace than the agent's, the index means something else.

@@ -1,20 +1,19 @@
 //! Loads the programs, and hands each map to its one writer.
 
 mod preflight;
+mod programs;
 
-use std::panic::resume_unwind;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use aya::maps::{Array, IterableMap, MapData, ProgramArray};
-use aya::programs::{Program, ProgramError, SchedClassifier, Xdp};
-use aya::{Ebpf, EbpfLoader};
+use aya::EbpfLoader;
+use aya::maps::{Array, IterableMap};
+use aya::programs::Xdp;
 use aya_log::EbpfLogger;
 use dnsxdp_ebpf::layout::{Settings, Suffix, flag};
 use ipnet::IpNet;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
 use super::clock::Tick;
 use super::encode;
@@ -27,11 +26,15 @@ use super::tables::{TABLES, Table, take_map};
 use super::write::{CacheWriter, Control, Interfaces, Records};
 use crate::zone::Level;
 
+use preflight::kernel_advice;
 pub use preflight::preflight;
+pub use programs::Programs;
+use programs::program;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/dnsxdp-programs"));
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a switch of its own")]
 pub struct Config {
     pub level: Level,
     pub max_records: u32,
@@ -39,8 +42,11 @@ pub struct Config {
     pub cache_size: u32,
     pub allow_from: Vec<IpNet>,
     pub dry_run: bool,
-    /// Whether to load the XDP program. Verifying it is half the cost of a start.
+    /// Whether to load the program for native XDP. Each responder is slow to verify.
     pub xdp: bool,
+    pub generic_xdp: bool,
+    /// Whether to load the programs for hostNetwork pods.
+    pub host_clients: bool,
     /// Whether the responder logs why it passes each query.
     pub log_passes: bool,
     /// The key of the names' hash. Random, so that nobody can choose names that collide.
@@ -61,26 +67,6 @@ impl Config {
             "cache" if self.level >= Level::Cluster => self.cache_size * 3 / 2 + 16,
             _ => 1,
         }
-    }
-}
-
-/// The loaded programs. The tc hook answers only while this lives, as the kernel empties the
-/// tail-call table when its last descriptor closes.
-pub struct Programs {
-    pub ebpf: Ebpf,
-    _tc_responder: ProgramArray<MapData>,
-}
-
-impl Programs {
-    pub const XDP: &str = "dnsxdp_xdp";
-    pub const TC: &str = "dnsxdp_tc";
-
-    pub fn xdp(&mut self) -> &mut Xdp {
-        program(&mut self.ebpf, Self::XDP).expect("it was loaded")
-    }
-
-    pub fn tc(&mut self) -> &mut SchedClassifier {
-        program(&mut self.ebpf, Self::TC).expect("it was loaded")
     }
 }
 
@@ -134,15 +120,16 @@ impl Loader {
         for map in TABLES {
             loader.map_max_entries(map, config.capacity(map, budget.max_records));
         }
-        let mut ebpf = loader.load(OBJECT).context(
-            "creating the BPF maps: this needs the BPF capability, and memory for --max-records",
-        )?;
-        let mut tc_responder = load_programs(&mut ebpf, config.xdp)?;
+        // Before Linux 5.11, maps count toward this limit. If it stays too low, loading says so.
+        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
+        let mut ebpf = loader.load(OBJECT).with_context(|| {
+            let needs = "this needs the BPF capability, and memory for --max-records";
+            format!("creating the BPF maps: {needs}; {}", kernel_advice())
+        })?;
+        let tc_responder = programs::load(&mut ebpf, config)?;
         let clock = program::<Xdp>(&mut ebpf, "dnsxdp_clock")?
             .fd()?
             .try_clone()?;
-        let responder = program::<SchedClassifier>(&mut ebpf, "dnsxdp_tc_dns")?;
-        tc_responder.set(0, responder.fd()?, 0)?;
         let pins = Pins::of(&ebpf)?;
 
         let settings: Array<_, Settings> = take_map(&mut ebpf, "settings")?;
@@ -161,7 +148,7 @@ impl Loader {
 
         let dns_map = take_map(&mut ebpf, "dns_addresses")?;
         Ok(Kernel {
-            interfaces: Interfaces(settings.clone()),
+            interfaces: Interfaces::new(&mut ebpf, settings.clone())?,
             control: Control::new(settings.clone(), clock, dns_map, &config.allow_from)?,
             cache: CacheWriter::new(
                 CacheReader {
@@ -183,37 +170,4 @@ impl Loader {
             },
         })
     }
-}
-
-/// Loads the programs in parallel, as the verifier takes some tenths of a second over each responder.
-/// Returns the tc hook's tail-call table.
-fn load_programs(ebpf: &mut Ebpf, xdp: bool) -> Result<ProgramArray<MapData>> {
-    let load = |name: &str, program: &mut Program| {
-        let loaded = match program {
-            Program::Xdp(program) if xdp || name != Programs::XDP => program.load(),
-            Program::SchedClassifier(program) => program.load(),
-            _ => Ok(()),
-        };
-        loaded.with_context(|| {
-            format!("the kernel refused the program {name}: it needs BPF, XDP and tc enabled")
-        })
-    };
-    thread::scope(|scope| {
-        let spawn = |(name, program)| scope.spawn(move || load(name, program));
-        let threads: Vec<_> = ebpf.programs_mut().map(spawn).collect();
-        threads
-            .into_iter()
-            .try_for_each(|thread| thread.join().unwrap_or_else(|why| resume_unwind(why)))
-    })?;
-    take_map(ebpf, "tc_responder")
-}
-
-fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T>
-where
-    &'a mut T: TryFrom<&'a mut Program, Error = ProgramError>,
-{
-    let program = ebpf.program_mut(name);
-    Ok(program
-        .with_context(|| format!("the object has no program `{name}`"))?
-        .try_into()?)
 }

@@ -1,11 +1,9 @@
-//! Checks the kernel's version and the capabilities, to give a clearer error than `EPERM`.
+//! Gives clearer errors than `EPERM` and `EINVAL`.
 
 use std::fs;
 
 use anyhow::{Result, ensure};
 use nix::sys::utsname::uname;
-
-const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 // Bit numbers from `linux/capability.h`.
 const NET_ADMIN: u32 = 12;
@@ -13,8 +11,8 @@ const SYS_ADMIN: u32 = 21;
 const PERFMON: u32 = 38;
 const BPF: u32 = 39;
 
+/// Checks the capabilities.
 pub fn preflight() -> Result<()> {
-    check_kernel(&uname()?.release().to_string_lossy())?;
     // Without /proc the check is skipped, and loading reports what is missing.
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
@@ -28,16 +26,24 @@ pub(super) fn may_be_real_time() -> bool {
     !version.is_ok_and(|version| !version.contains("PREEMPT_RT"))
 }
 
-fn check_kernel(release: &str) -> Result<()> {
+/// For when loading has failed. The version alone refuses nothing, as distributions backport BPF.
+pub(super) fn kernel_advice() -> String {
+    let release = uname().map(|it| it.release().to_string_lossy().into_owned());
+    advice_for(&release.unwrap_or_default())
+}
+
+fn advice_for(release: &str) -> String {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit());
     let mut next = || numbers.next().and_then(|n| n.parse().ok()).unwrap_or(0);
-    let (major, minor) = OLDEST_KERNEL;
-    ensure!(
-        (next(), next()) >= OLDEST_KERNEL,
-        "this kernel is Linux {release}, and dnsxdp needs {major}.{minor} or later: upgrade it, \
-         or keep dnsxdp off this node with a node selector"
-    );
-    Ok(())
+    let advice = match (next(), next()) {
+        version if version < (5, 10) => {
+            "and dnsxdp needs the BPF features of 5.10: upgrade it, or keep dnsxdp off this \
+             node with a node selector"
+        }
+        (5, 10) => "which needs `ulimit -l unlimited` or the capability SYS_RESOURCE too",
+        _ => "which will do if it has BPF, XDP and tc enabled",
+    };
+    format!("this kernel is Linux {release}, {advice}")
 }
 
 fn check_capabilities(effective: u64) -> Result<()> {
@@ -63,13 +69,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn kernels_are_compared_by_number() {
-        for release in ["6.1.0-37-cloud-amd64", "6.12.8+", "7.0", "10.0.1"] {
-            assert!(check_kernel(release).is_ok(), "{release}");
-        }
-        for release in ["5.15.0-1051-aws", "6.0.19", "2.6.67"] {
-            let error = check_kernel(release).unwrap_err().to_string();
-            assert!(error.contains(release) && error.contains("6.1 or later"));
+    fn a_failure_is_blamed_on_the_version_only_if_that_is_old() {
+        for (release, advice) in [
+            ("4.18.0-553.el8", "upgrade it"),
+            ("5.4.0-1051-aws", "upgrade it"),
+            ("5.10.0-32-cloud-amd64", "ulimit -l"),
+            ("5.14.0-427.el9", "will do"),
+            ("10.0.1", "will do"),
+        ] {
+            let text = advice_for(release);
+            assert!(text.contains(release) && text.contains(advice), "{text}");
         }
     }
 

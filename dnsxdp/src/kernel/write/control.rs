@@ -134,7 +134,7 @@ impl Drop for Control {
     }
 }
 
-fn words(address: IpAddr) -> Address {
+pub(super) fn words(address: IpAddr) -> Address {
     let address: Ipv6Addr = match address {
         IpAddr::V4(address) => address.to_ipv6_mapped(),
         IpAddr::V6(address) => address,
