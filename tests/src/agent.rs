@@ -140,6 +140,14 @@ impl Agent {
         binary(&self.netns, &self.pin_dir)?.args(args).run()
     }
 
+    /// What `dnsxdp status --json` prints, also if it exits with 1 because nobody is answered.
+    pub fn status_json(&self) -> Result<String> {
+        let mut status = binary(&self.netns, &self.pin_dir)?;
+        Ok(String::from_utf8(
+            status.args(["status", "--json"]).output()?.stdout,
+        )?)
+    }
+
     pub fn wait_ready(&mut self) -> Result<()> {
         let url = self.url("/readyz");
         self.process.wait_until("the agent is ready", || {

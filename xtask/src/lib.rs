@@ -2,6 +2,7 @@
 
 mod command;
 pub mod image;
+pub mod linux;
 mod paths;
 pub mod release;
 

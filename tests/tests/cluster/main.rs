@@ -1,7 +1,9 @@
 //! What is shipped: the tarball, the chart and the image, on a whole node.
 
 mod chart;
+mod first_packet;
 mod footprint;
+mod host_network;
 mod lifecycle;
 mod lookups;
 mod monitoring;

@@ -7,6 +7,11 @@ use anyhow::{Context, Result};
 use dnsxdp_tests::cluster::{Cluster, Cni};
 use dnsxdp_tests::{Shared, scenarios};
 
+use crate::first_packet::{
+    an_excluded_pod_that_starts_among_others_is_never_answered,
+    soak_a_pods_first_lookup_is_answered_by_the_kernel,
+};
+use crate::host_network::soak_a_host_network_worker_finds_its_peer_ahead_of_corednss_cache;
 use crate::lifecycle::{
     a_killed_agent_comes_back_and_loses_no_query, uninstalling_leaves_nothing_and_loses_no_query,
     upgrading_keeps_the_uplink_attached_and_loses_no_query, upgrading_to_xdp_loses_no_query,
@@ -40,6 +45,9 @@ mod with_tc {
         replies_get_past_a_firewall_toward_the_pod,
         a_pods_name_goes_and_comes_back_with_it,
         an_egress_policy_decides_whether_a_pod_is_answered,
+        soak_a_pods_first_lookup_is_answered_by_the_kernel,
+        an_excluded_pod_that_starts_among_others_is_never_answered,
+        soak_a_host_network_worker_finds_its_peer_ahead_of_corednss_cache,
         the_commands_work_through_kubectl_exec,
         logs_are_json_and_free_of_errors,
         alerts_and_dashboard_use_only_series_that_exist,

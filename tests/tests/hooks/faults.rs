@@ -120,9 +120,17 @@ fn three_capabilities_are_enough() -> Result<()> {
     scene.stop_cleanly(&mut agent)
 }
 
+#[test]
+fn a_kernel_is_not_refused_for_its_version() -> Result<()> {
+    let scene = Scene::new()?;
+    let client = scene.add_client()?;
+    let _agent = (scene.wrapped_agent(&["setarch", "--uname-2.6"], "")?).start()?;
+    assert!(answered(&client)?);
+    Ok(())
+}
+
 scenarios! {
     {
-        old_kernel: given(("setarch --uname-2.6", "", "6.1 or later")),
         no_bpf: given(("setpriv --bounding-set=-sys_admin,-bpf", "", "BPF")),
         no_net_admin: given(("setpriv --bounding-set=-sys_admin,-net_admin", "", "NET_ADMIN")),
         no_perfmon: given(("setpriv --bounding-set=-sys_admin,-perfmon", "", "PERFMON")),

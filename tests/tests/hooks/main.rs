@@ -1,15 +1,21 @@
-//! The real agent on real interfaces: attaching, neighbours, policy, faults and the oldest kernel.
+//! The real agent on real interfaces: attaching, neighbours, clients, faults and other kernels.
 
+mod arm64;
 mod churn;
+mod clients;
 mod faults;
 mod guest;
 mod interfaces;
+mod kernels;
 mod memory;
 mod neighbours;
-mod old_kernel;
+mod netkit;
+mod nics;
 mod pass_log;
+mod pods;
 mod policy;
 mod program;
+mod qemu;
 mod real_time;
 mod scene;
 mod uplinks;

@@ -27,7 +27,7 @@ struct Cluster {
 
 scenarios! {
     { in_a_cluster: with_everyone_answered() }
-    soak_a_veth_is_hooked_once_its_pod_reports_the_address,
+    soak_a_veth_is_answered_once_its_pod_reports_the_address,
     a_finished_or_deleted_pod_is_not_answered,
     an_egress_policy_must_allow_dns,
     an_ingress_policy_on_the_dns_pods_must_admit_the_client,
@@ -45,12 +45,16 @@ fn with_everyone_answered(scenario: fn(&mut Cluster) -> Result<()>) -> Result<()
     })
 }
 
-fn soak_a_veth_is_hooked_once_its_pod_reports_the_address(cluster: &mut Cluster) -> Result<()> {
+fn soak_a_veth_is_answered_once_its_pod_reports_the_address(cluster: &mut Cluster) -> Result<()> {
     let mut times = Vec::new();
     for round in 0..scaled(3, 100) {
         let (client, name) = (cluster.scene.add_client()?, format!("new-{round}"));
+        // A veth that comes before its Pod can't be presumed to be that Pod's.
+        eventually("the veth is hooked", || {
+            let status = crate::scene::status_of(&cluster.agent, "name", &client.interface)?;
+            status["hook"].as_str().context("it isn't").map(drop)
+        })?;
         let pod = create_pod(&cluster.plane, "shop", &name, "here", &json!({}))?;
-        wait_metric(&cluster.agent, "dnsxdp_hooks", 3)?;
         ensure!(!answered(&client)?);
         let start = Instant::now();
         report_addresses(&cluster.plane, &pod, &client)?;

@@ -9,28 +9,44 @@ use dnsxdp_tests::Node;
 use nix::libc;
 use nix::net::if_::if_nametoindex;
 
-/// A program that gives every packet one verdict.
+/// A program that treats all packets alike.
 pub struct Program(OwnedFd);
 
 impl Program {
     pub const XDP_DROP: i32 = 1;
     pub const XDP_PASS: i32 = 2;
+    pub const TC_PASS: i32 = 0;
     pub const TC_DROP: i32 = 2;
 
     pub fn xdp(verdict: i32) -> Result<Self> {
-        Self::load(6, verdict)
+        Self::load(6, &[set_register(0, verdict.cast_unsigned())])
     }
 
     pub fn tc(verdict: i32) -> Result<Self> {
-        Self::load(3, verdict)
+        Self::load(3, &[set_register(0, verdict.cast_unsigned())])
     }
 
-    fn load(kind: u32, verdict: i32) -> Result<Self> {
+    /// A tc program that sends every packet out of an interface.
+    pub fn redirect_to(node: &Node, interface: &str) -> Result<Self> {
+        let index = node.netns.enter(|| Ok(if_nametoindex(interface)?))?;
+        let call_bpf_redirect = pair(0x85, 23);
+        Self::load(
+            3,
+            &[
+                set_register(1, index),
+                set_register(2, 0),
+                call_bpf_redirect,
+            ],
+        )
+    }
+
+    fn load(kind: u32, instructions: &[u64]) -> Result<Self> {
         const PROG_LOAD: i32 = 5;
-        // r0 = verdict; exit
-        let code = [pair(0xb7, verdict.cast_unsigned()), 0x95];
+        const EXIT: u64 = 0x95;
+        let code = [instructions, &[EXIT]].concat();
+        let kind_and_length = pair(kind, code.len().try_into()?);
         let (code, licence) = (code.as_ptr() as u64, c"GPL".as_ptr() as u64);
-        Ok(Self(open(PROG_LOAD, &[pair(kind, 2), code, licence])?))
+        Ok(Self(open(PROG_LOAD, &[kind_and_length, code, licence])?))
     }
 
     /// Pins the program for `ip` and `tc`, and returns the path.
@@ -44,11 +60,21 @@ impl Program {
 
     /// Attaches the program last on tcx ingress, for as long as the result lives.
     pub fn attach_tcx(&self, node: &Node, interface: &str) -> Result<OwnedFd> {
-        const LINK_CREATE: i32 = 28;
         const TCX_INGRESS: u32 = 46;
+        self.attach(node, interface, TCX_INGRESS)
+    }
+
+    /// The same on netkit's own hook, for what the interface's peer sends.
+    pub fn attach_netkit(&self, node: &Node, interface: &str) -> Result<OwnedFd> {
+        const NETKIT_PEER: u32 = 55;
+        self.attach(node, interface, NETKIT_PEER)
+    }
+
+    fn attach(&self, node: &Node, interface: &str, kind: u32) -> Result<OwnedFd> {
+        const LINK_CREATE: i32 = 28;
         node.netns.enter(|| {
             let target = pair(word(&self.0), if_nametoindex(interface)?);
-            Ok(open(LINK_CREATE, &[target, pair(TCX_INGRESS, 0)])?)
+            Ok(open(LINK_CREATE, &[target, pair(kind, 0)])?)
         })
     }
 }
@@ -84,6 +110,10 @@ pub fn detach_link(id: u32) -> Result<()> {
     let link = open(LINK_GET_FD_BY_ID, &[pair(id, 0)])?;
     bpf(LINK_DETACH, &[pair(word(&link), 0)])?;
     Ok(())
+}
+
+fn set_register(register: u32, value: u32) -> u64 {
+    pair(0xb7 | register << 8, value)
 }
 
 /// Packs two 32-bit fields of `bpf_attr`, on a little-endian machine.

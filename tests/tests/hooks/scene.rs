@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use dnsxdp_tests::{
     Agent, AgentBuilder, Client, Marker, Node, RecordType, Resolver, Signal, dns, eventually, tools,
 };
+use serde_json::Value;
 
 pub const NAME: &str = "store-0.store.statefulset.svc.cluster.local";
 
@@ -38,7 +39,7 @@ impl Scene {
     /// The id of the XDP program on an interface.
     pub fn xdp_program(&self, interface: &str) -> Result<Option<u64>> {
         let shown = self.netns.run(&format!("ip -json link show {interface}"))?;
-        let shown: serde_json::Value = serde_json::from_str(&shown)?;
+        let shown: Value = serde_json::from_str(&shown)?;
         Ok(shown[0]["xdp"]["prog"]["id"].as_u64())
     }
 
@@ -102,6 +103,18 @@ pub fn wait_metric(agent: &Agent, selector: &str, expected: u64) -> Result<()> {
         Ok(())
     });
     outcome.with_context(|| agent.logs())
+}
+
+/// The interfaces that `dnsxdp status --json` lists.
+pub fn interfaces(agent: &Agent) -> Result<Vec<Value>> {
+    let mut status: Value = serde_json::from_str(&agent.status_json()?)?;
+    Ok(serde_json::from_value(status["interfaces"].take())?)
+}
+
+/// The first of [`interfaces`] whose `field` has that value.
+pub fn status_of(agent: &Agent, field: &str, value: &str) -> Result<Value> {
+    let found = interfaces(agent)?.into_iter().find(|it| it[field] == value);
+    found.with_context(|| format!("status lists no interface with the {field} {value}"))
 }
 
 /// The values of one field, such as `link_id`, among the agent's open BPF objects.

@@ -111,7 +111,7 @@ fn host_network_and_dns_policy_are_named(scene: &Scene) -> Result<()> {
             "a",
             json!({"hostNetwork": true, "dnsPolicy": "ClusterFirstWithHostNet"}),
             0,
-            &["client-host-network Pod/a spec.hostNetwork"],
+            &[],
         ),
         (
             "b",

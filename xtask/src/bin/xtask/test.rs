@@ -61,6 +61,10 @@ pub fn soak(selection: &Selection) -> Result<()> {
     if selection.includes_suite("release") {
         build::released_agent()?;
     }
+    if selection.includes_suite("hooks") {
+        setup::ensure(&[Need::Static(Arch::Arm64), Need::Arm64Guest])?;
+        build::static_agent(Arch::Arm64)?;
+    }
     suites::run(built, &agent, selection, Length::Soak)
 }
 

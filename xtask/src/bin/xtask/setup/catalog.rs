@@ -1,11 +1,18 @@
 //! What each task needs, and where it comes from.
 
 use xtask::image::Arch;
+use xtask::linux::Linux;
 
-use super::debian;
 use super::tool::{Kind, Source, Tool};
 
 pub const CROSS_COMPILER: &str = "clang-22";
+const QEMU_X86: &[&str] = &[
+    "qemu-system-x86",
+    "qemu-system-common",
+    "qemu-system-data",
+    "seabios",
+];
+const QEMU_ARM: &[&str] = &["qemu-system-arm", "qemu-system-common", "qemu-system-data"];
 
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -20,6 +27,8 @@ pub enum Need {
     Cluster,
     /// What only the tests use.
     Checks,
+    /// A whole arm64 machine, which only the soak boots.
+    Arm64Guest,
     /// The servers that the benchmark compares with.
     Peers,
     /// The build of libFuzzer.
@@ -36,10 +45,11 @@ pub fn emulator(arch: Arch) -> &'static str {
 
 impl Need {
     pub fn tools(self) -> Vec<Tool> {
-        use Kind::{CniPlugins, Llvm, OldKernel, OwnProgram, Program, Sysroot, Target};
-        use Source::{BpfLinker, Conda, Rustup, System, Unpacked};
+        use Kind::{CniPlugins, Llvm, OwnProgram, Program, Sysroot, Target};
+        use Source::{BpfLinker, Conda, Release, Rustup, System, Unpacked};
 
         let target = |arch: Arch| (Target(arch), Rustup("target", arch.target()));
+        let linux = |linux: Linux| (Kind::Linux(linux), Release(linux.debian));
         let musl = (Program("musl-gcc"), System("musl-tools"));
         let server = Conda("kubernetes-server=1.34");
         let node = Conda("kubernetes-node=1.34");
@@ -98,8 +108,14 @@ impl Need {
             ],
             Self::Checks => vec![
                 (Program("promtool"), Unpacked(&["promtool|prometheus"])),
-                (OwnProgram("qemu-system-x86_64"), Unpacked(debian::QEMU)),
-                (OldKernel, Unpacked(&[debian::OLD_KERNEL])),
+                (OwnProgram("qemu-system-x86_64"), Unpacked(QEMU_X86)),
+                linux(Linux::V5_10),
+                linux(Linux::V6_1),
+                linux(Linux::V6_12),
+            ],
+            Self::Arm64Guest => vec![
+                (OwnProgram("qemu-system-aarch64"), Unpacked(QEMU_ARM)),
+                linux(Linux::ARM64),
             ],
             Self::Fuzz => vec![(Program("g++"), System("g++"))],
             Self::Peers => vec![

@@ -13,21 +13,6 @@ use xtask::{CommandExt, cache, command};
 use super::tool::{Kind, Source, Tool, installer};
 use crate::shell::{as_root, inherited};
 
-/// Stands for the newest build of Debian 12's kernel, whose name changes with each.
-pub const OLD_KERNEL: &str = "linux-image-6.1";
-pub const QEMU: &[&str] = &[
-    "qemu-system-x86",
-    "qemu-system-common",
-    "qemu-system-data",
-    "seabios",
-];
-
-pub fn has_old_kernel() -> bool {
-    let files = fs::read_dir(cache().join("debian/boot")).into_iter();
-    let mut names = files.flatten().flatten().map(|file| file.file_name());
-    names.any(|name| name.to_string_lossy().starts_with("vmlinuz-6.1."))
-}
-
 pub fn update() -> Result<()> {
     // One unreachable source fails `apt-get update`, though the others may hold all that is needed.
     if let Err(error) = apt_get_as_root()?.arg("update").run() {
@@ -91,21 +76,15 @@ fn apt_get_as_root() -> Result<Command> {
 
 /// The name of the package that this system's sources have for `wanted`.
 fn resolve(wanted: &str) -> Result<String> {
-    let pattern = match wanted {
-        OLD_KERNEL => r"linux-image-6\.1\.0-[0-9]+-cloud-amd64",
-        _ if wanted.contains('|') => wanted,
-        _ => return Ok(wanted.into()),
-    };
+    if !wanted.contains('|') {
+        return Ok(wanted.into());
+    }
     let mut search = installer("apt-cache")?;
-    search.args(["search", "--names-only", &format!("^({pattern})$")]);
+    search.args(["search", "--names-only", &format!("^({wanted})$")]);
     let listing = search.run()?;
-    let mut found = listing.lines().filter_map(|line| line.split(' ').next());
-    let best = if wanted == OLD_KERNEL {
-        found.max_by_key(|name| (name.len(), *name))
-    } else {
-        let found: Vec<_> = found.by_ref().collect();
-        wanted.split('|').find(|name| found.contains(name))
-    };
+    let found = listing.lines().filter_map(|line| line.split(' ').next());
+    let found: Vec<_> = found.collect();
+    let best = wanted.split('|').find(|name| found.contains(name));
     let best = best.with_context(|| format!("apt has no {wanted}; Debian 12's sources do"))?;
     Ok(best.into())
 }
@@ -114,9 +93,7 @@ fn resolve(wanted: &str) -> Result<String> {
 fn missing_libraries(packages: &BTreeSet<String>) -> Result<Vec<String>> {
     let mut apt = installer("apt-get")?;
     apt.args(["install", "--simulate", "--no-install-recommends"]);
-    // A kernel needs no libraries, and may be for another architecture.
-    let programs = packages.iter().filter(|name| !name.starts_with(OLD_KERNEL));
-    let plan = apt.args(programs).run()?;
+    let plan = apt.args(packages).run()?;
     let names = plan.lines().filter_map(|line| {
         let name = line.strip_prefix("Inst ")?.split(' ').next()?;
         let is_library =

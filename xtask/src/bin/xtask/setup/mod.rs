@@ -5,6 +5,7 @@
 
 mod catalog;
 mod debian;
+mod linux;
 mod rust;
 mod tool;
 
@@ -33,12 +34,18 @@ pub fn ensure(needs: &[Need]) -> Result<()> {
     for tool in &missing {
         eprintln!("          {tool}");
     }
-    let from_debian = |tool: &Tool| matches!(tool.source, Source::System(_) | Source::Unpacked(_));
+    let from_debian = |tool: &Tool| {
+        matches!(
+            tool.source,
+            Source::System(_) | Source::Unpacked(_) | Source::Release(_)
+        )
+    };
     let debian = || {
         if missing.iter().any(from_debian) {
             debian::update()?;
         }
-        both(|| debian::unpack(&missing), || compilers(&missing))
+        let unpack = || debian::unpack(&missing).and_then(|()| linux::unpack(&missing));
+        both(unpack, || compilers(&missing))
     };
     both(|| conda(&missing), debian)?;
     for tool in &missing {
@@ -100,6 +107,6 @@ fn is_present(tool: &Tool) -> Result<bool> {
         }
         Kind::Llvm => find("bpf-linker").is_ok() || rust::has_llvm(),
         Kind::CniPlugins => cni_plugins().is_ok(),
-        Kind::OldKernel => debian::has_old_kernel(),
+        Kind::Linux(linux) => linux.root().exists(),
     })
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use xtask::image::Arch;
+use xtask::linux::Linux;
 use xtask::{cache, command};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub enum Kind {
     /// LLVM's libraries, needed only to build bpf-linker.
     Llvm,
     CniPlugins,
-    OldKernel,
+    Linux(Linux),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +36,8 @@ pub enum Source {
     System(&'static str),
     /// Debian packages, unpacked into the cache. `a|b` is the first that exists.
     Unpacked(&'static [&'static str]),
+    /// Packages of the Debian release with this code name, unpacked into the cache.
+    Release(&'static str),
     Conda(&'static str),
     /// The kind and the name in `rustup KIND add NAME`.
     Rustup(&'static str, &'static str),
@@ -48,13 +51,16 @@ impl Display for Tool {
             Kind::Target(arch) => arch.target(),
             Kind::Llvm => "LLVM",
             Kind::CniPlugins => "the CNI plugins",
-            Kind::OldKernel => "Linux 6.1",
+            Kind::Linux(linux) => &format!("Linux {} for {}", linux.series, linux.arch.name()),
         };
         let cache = cache();
         let cache = cache.display();
         match self.source {
             Source::System(package) => write!(f, "{name}: apt-get install {package}, as root"),
             Source::Unpacked(_) => write!(f, "{name}: from Debian, unpacked into {cache}"),
+            Source::Release(release) => {
+                write!(f, "{name}: from Debian {release}, unpacked into {cache}")
+            }
             Source::Conda(_) => write!(f, "{name}: from conda-forge, into {cache}"),
             Source::Rustup(kind, part) => write!(f, "{part}: rustup {kind} add"),
             Source::BpfLinker => write!(f, "{name}: cargo install"),
