@@ -34,6 +34,25 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, list, watch]
+  # Policies of other kinds. The agent reads only the definitions' metadata, to learn which exist.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  - apiGroups: [policy.networking.k8s.io]
+    resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [cilium.io]
+    resources: [ciliumclusterwidenetworkpolicies, ciliumnetworkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [crd.projectcalico.org]
+    resources: [globalnetworkpolicies, networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [crd.antrea.io]
+    resources: [clusternetworkpolicies, networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.aws]
+    resources: [applicationnetworkpolicies, clusternetworkpolicies]
+    verbs: [list, watch]
 ---
 # Source: dnsxdp/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -124,12 +143,14 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
             - {name: DNSXDP_ANSWER, value: "pod-a"}
+            - {name: DNSXDP_CHURN_LIMIT, value: "4MiB"}
             - {name: DNSXDP_CLIENTS, value: "all"}
             - {name: DNSXDP_DNS_SERVICE, value: "kube-system/kube-dns"}
             - {name: DNSXDP_HOST_CLIENTS, value: "auto"}
             - {name: DNSXDP_LISTEN, value: "0.0.0.0:9853"}
             - {name: DNSXDP_LOG_FORMAT, value: "json"}
             - {name: DNSXDP_LOG_LEVEL, value: "info"}
+            - {name: DNSXDP_OTHER_POLICIES, value: "respect"}
             - {name: DNSXDP_POD_HOOK, value: "tc"}
           ports:
             - {name: metrics, containerPort: 9853}

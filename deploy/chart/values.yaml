@@ -15,6 +15,11 @@ answer: pod-a
 alwaysPass: []
 # all, or opt-in: only pods or namespaces labelled dnsxdp/enabled=true.
 clients: all
+# respect: don't answer a pod that a policy of Cilium, Calico, Antrea, AWS or the admin policy API
+# might keep from the cluster's DNS. ignore: don't read those.
+otherPolicies: respect
+# A Service whose changes take more watch bytes a minute passes until it is quiet. Or "off", in quotes.
+churnLimit: 4MiB
 # Count what would be answered, but pass everything.
 dryRun: false
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -25,6 +25,7 @@ pub struct ControlPlane {
     /// Tests may signal or stop it. [`restart_apiserver`](Self::restart_apiserver) brings it back.
     pub apiserver: Process,
     apiserver_flags: Vec<String>,
+    etcd: Process,
     others: Vec<Process>,
     netns: Netns,
     dir: TempDir,
@@ -42,15 +43,7 @@ impl ControlPlane {
     /// Starts etcd, and the API server with further flags.
     pub fn start_with(netns: &Netns, flags: &[&str]) -> Result<Self> {
         let dir = TempDir::with_prefix("dnsxdp-control-plane-")?;
-        let mut etcd = netns.command("etcd")?;
-        etcd.current_dir(&dir).args([
-            "--data-dir=etcd",
-            "--unsafe-no-fsync",
-            "--listen-client-urls=http://127.0.0.1:2379",
-            "--advertise-client-urls=http://127.0.0.1:2379",
-            "--listen-peer-urls=http://127.0.0.1:2380",
-        ]);
-        let etcd = Process::spawn(etcd)?;
+        let etcd = spawn_etcd(netns, &dir)?;
 
         let mut tokens = String::new();
         for (user, group) in [
@@ -82,7 +75,8 @@ impl ControlPlane {
             api: Api::new(netns, SERVER, "admin"),
             apiserver: spawn_apiserver(netns, &dir, &apiserver_flags)?,
             apiserver_flags,
-            others: vec![etcd],
+            etcd,
+            others: Vec::new(),
             netns: netns.clone(),
             dir,
         };
@@ -126,6 +120,39 @@ impl ControlPlane {
         self.api = Api::new(&self.netns, SERVER, "admin");
         // The new server competes with all its clients, and on a busy machine takes over a minute.
         self.wait_ready().or_else(|_| self.wait_ready())
+    }
+
+    /// Saves a snapshot of etcd, for [`restore_etcd`](Self::restore_etcd).
+    pub fn snapshot_etcd(&self) -> Result<()> {
+        self.etcdctl(&["snapshot", "save", "etcd.snapshot"])
+    }
+
+    /// Stops the API server and etcd, and starts both again on the snapshot, with its revision.
+    pub fn restore_etcd(&mut self) -> Result<()> {
+        self.apiserver.stop(crate::Signal::SIGKILL)?;
+        self.etcd.stop(crate::Signal::SIGKILL)?;
+        fs::remove_dir_all(self.dir.path().join("etcd"))?;
+        self.etcdctl(&["snapshot", "restore", "etcd.snapshot", "--data-dir=etcd"])?;
+        self.etcd = spawn_etcd(&self.netns, &self.dir)?;
+        self.restart_apiserver()
+    }
+
+    fn etcdctl(&self, args: &[&str]) -> Result<()> {
+        let mut etcdctl = self.netns.command("etcdctl")?;
+        etcdctl.current_dir(&self.dir).args(args).run().map(drop)
+    }
+
+    /// Adds the `ClusterRole` called `dnsxdp` from the chart's manifest, for the unprivileged user.
+    pub fn add_chart_role(&self) -> Result<()> {
+        let manifest = fs::read_to_string(crate::tools::repository().join("deploy/dnsxdp.yaml"))?;
+        let mut documents = manifest.split("\n---\n");
+        let role = documents.find(|it| it.contains("\nkind: ClusterRole\n"));
+        self.apply(role.context("the manifest has no ClusterRole")?)?;
+        let user = Self::UNPRIVILEGED_USER;
+        self.kubectl(&format!(
+            "create clusterrolebinding {user} --clusterrole=dnsxdp --user={user}"
+        ))
+        .map(drop)
     }
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
@@ -189,6 +216,18 @@ impl ControlPlane {
                 .map(drop)
         })
     }
+}
+
+fn spawn_etcd(netns: &Netns, dir: &TempDir) -> Result<Process> {
+    let mut etcd = netns.command("etcd")?;
+    etcd.current_dir(dir).args([
+        "--data-dir=etcd",
+        "--unsafe-no-fsync",
+        "--listen-client-urls=http://127.0.0.1:2379",
+        "--advertise-client-urls=http://127.0.0.1:2379",
+        "--listen-peer-urls=http://127.0.0.1:2380",
+    ]);
+    Process::spawn(etcd)
 }
 
 fn spawn_apiserver(netns: &Netns, dir: &TempDir, flags: &[String]) -> Result<Process> {

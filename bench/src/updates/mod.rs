@@ -72,7 +72,11 @@ pub fn measure(quick: bool) -> Result<Figures> {
         let it = Contestant::new(level, &node, &plane)?;
         let agent = servers::watching_agent(&node, &it.client, it.gate.kubeconfig(), level, core)?;
         // A watch that is renewed behind the closed gate would get its event only later.
-        agents.push(agent.args(["--max-stale=1h"]).start()?);
+        agents.push(
+            agent
+                .args(["--max-stale=1h", "--churn-limit=off"])
+                .start()?,
+        );
         contestants.push(it);
     }
     // CoreDNS hears of each change last, so an earlier new answer can only be the kernel's.

@@ -90,6 +90,7 @@ securityContext:
   "DNSXDP_ALLOW_FROM" (join "," .Values.allowFrom)
   "DNSXDP_ALWAYS_PASS" (join "," .Values.alwaysPass)
   "DNSXDP_ANSWER" .Values.answer
+  "DNSXDP_CHURN_LIMIT" .Values.churnLimit
   "DNSXDP_CLIENTS" .Values.clients
   "DNSXDP_DNS_ADDRESS" (join "," .Values.dnsAddresses)
   "DNSXDP_DNS_SERVICE" .Values.dnsService
@@ -98,6 +99,7 @@ securityContext:
   "DNSXDP_LISTEN" (printf "%s:%d" .Values.listen.address (int .Values.listen.port))
   "DNSXDP_LOG_FORMAT" .Values.logFormat
   "DNSXDP_LOG_LEVEL" .Values.logLevel
+  "DNSXDP_OTHER_POLICIES" .Values.otherPolicies
   "DNSXDP_POD_HOOK" .Values.podHook
 }}
 {{- if .Values.uplinks }}

@@ -11,11 +11,11 @@ use tracing::{info, warn};
 
 use super::lease::{Lease, Transition};
 use super::metrics::Metrics;
-use super::report::{AgentState, Readiness};
+use super::report::{AgentState, Readiness, SourceState};
 use crate::config::Config;
 use crate::hooks::{self, Hooks, Input};
-use crate::k8s::Event;
 use crate::k8s::objects::{Change, ClusterDns};
+use crate::k8s::{Event, SourceHandle};
 use crate::kernel::{Control, QueryCounters, Records, StatusMap, Usage};
 use crate::upstream::{self, Deny, Findings, Upstream};
 use crate::zone::{Level, RecordKey, ReplyStyle, Rules, Zone};
@@ -43,6 +43,8 @@ pub struct Agent {
     metrics: Metrics,
     lease: Lease,
     zone: Zone,
+    source: SourceHandle,
+    source_state: SourceState,
     /// `None` with `--manifests`, where there is no cluster's DNS to ask.
     upstream: Option<Upstream>,
     hooked: watch::Receiver<hooks::HookStatus>,
@@ -58,7 +60,13 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(config: Config, maps: Maps, hooks: Hooks, registry: &mut Registry) -> Result<Self> {
+    pub fn new(
+        config: Config,
+        maps: Maps,
+        hooks: Hooks,
+        source: SourceHandle,
+        registry: &mut Registry,
+    ) -> Result<Self> {
         let answers = &config.answers;
         let upstream = answers.source.manifests.is_none().then(|| {
             let (given, max_stale) = (answers.dns_addresses.clone(), answers.source.max_stale);
@@ -74,6 +82,8 @@ impl Agent {
             lease: Lease::new(config.answers.source.max_stale),
             config,
             zone: Zone::default(),
+            source,
+            source_state: SourceState::default(),
             upstream: upstream.transpose()?,
             readiness: watch::Sender::new(Readiness::Listing),
             listed: false,
@@ -106,11 +116,15 @@ impl Agent {
                 wake = upstream => {
                     let stepped = self.upstream.as_mut().map(|it| it.step(wake?, &self.zone));
                     if stepped.transpose()? == Some(true) {
+                        if self.upstream.as_mut().is_some_and(Upstream::take_new_difference) {
+                            self.source.list_again(Instant::now());
+                        }
                         self.reconcile()?;
                     }
                 }
                 changed = self.hooked.changed() => {
                     changed.context("the hooks' thread has ended")?;
+                    self.source.watch_dns_pods(self.hooked.borrow().needs_dns_pods);
                     self.reconcile()?;
                 }
                 () = until(healing) => self.heal()?,
@@ -143,6 +157,22 @@ impl Agent {
             }
             Event::Dns(dns) => self.set_dns(dns)?,
             Event::Policy(change) => self.hooks.send(Input::Policy(change)),
+            Event::ZoneInDoubt(in_doubt) => {
+                if let Some(upstream) = &mut self.upstream {
+                    upstream.set_zone_in_doubt(in_doubt)?;
+                }
+                self.reconcile()?;
+            }
+            Event::LetGo(services) => {
+                self.zone.set_let_go(&services, &mut touched);
+                let grew = services.len() > self.source_state.let_go.len();
+                // No event will outdate the replies about the addresses that its pods now get.
+                if let Some(upstream) = self.upstream.as_mut().filter(|_| grew) {
+                    upstream.outdate_cache()?;
+                }
+                self.source_state.let_go = services.iter().map(ToString::to_string).collect();
+            }
+            Event::Trouble(trouble) => self.source_state.trouble = trouble,
             // The proof comes back in the hooks' status, once the policies before it are in force.
             Event::Live(time) => {
                 self.hooks.send(Input::Live(time));
@@ -349,6 +379,7 @@ impl Agent {
                 .as_ref()
                 .map(|upstream| upstream.report(level)),
             denies: self.denials().filter(|_| self.records.denies()),
+            source: self.source_state.clone(),
             interfaces: self.hooked.borrow().interfaces.clone(),
         };
         let is_ready = report.readiness == Readiness::Ready && !report.dns_addresses.is_empty();

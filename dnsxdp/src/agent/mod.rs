@@ -27,7 +27,7 @@ pub async fn run(config: Config) -> Result<()> {
     let mut pins = PinDir::lock(&config.pin_dir).await?;
     let listener = http::bind(config.listen)?;
     let mut registry = Registry::with_prefix("dnsxdp");
-    let events = k8s::start(&answers.source, &mut registry).await?;
+    let (events, source) = k8s::start(&answers.source, &mut registry).await?;
 
     let load = kernel::Config {
         level: answers.zone.answer,
@@ -66,7 +66,7 @@ pub async fn run(config: Config) -> Result<()> {
         &mut registry,
     )?;
 
-    let agent = Agent::new(config, maps, hooks, &mut registry)?;
+    let agent = Agent::new(config, maps, hooks, source, &mut registry)?;
     logging::relay(kernel.log)?;
     let server = listener.map(|listener| http::start(listener, registry, agent.readiness()));
     let _server = server.transpose()?;

@@ -47,5 +47,15 @@ pub struct AgentState {
     pub upstream: Option<UpstreamState>,
     /// The grounds on which the kernel answers NXDOMAIN now, if it does.
     pub denies: Option<Deny>,
+    pub source: SourceState,
     pub interfaces: Vec<InterfaceStatus>,
+}
+
+/// What keeps the agent from following all of the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceState {
+    /// Why some watch doesn't work, with the fix.
+    pub trouble: Option<String>,
+    /// The Services that are past `--churn-limit`, as `NAMESPACE/NAME`.
+    pub let_go: Vec<String>,
 }

@@ -52,6 +52,10 @@ struct Details {
     left_out: usize,
     shortage: Option<Shortage>,
     lease_seconds: f64,
+    /// Why some watch doesn't work.
+    watch_trouble: Option<String>,
+    /// The Services that are past `--churn-limit`.
+    let_go: Vec<String>,
     /// `None` with `--manifests`.
     audit: Option<Audit>,
     /// `None` with `--manifests`, and below `--answer cluster`.
@@ -135,6 +139,8 @@ fn read(args: &pinned::Args) -> Result<Status> {
         left_out: report.usage.left_out,
         shortage: report.usage.shortage,
         lease_seconds: lease.as_secs_f64(),
+        watch_trouble: report.source.trouble,
+        let_go: report.source.let_go,
         cache: (report.upstream.as_ref().map(|it| it.cache))
             .filter(|_| report.level >= Level::Cluster),
         audit: report.upstream.map(Audit::from),
@@ -220,6 +226,15 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         },
     )?;
     row("Lease", format!("{:.0} s left", agent.lease_seconds))?;
+    if let Some(trouble) = &agent.watch_trouble {
+        row("Watches", trouble.clone())?;
+    }
+    for service in &agent.let_go {
+        row(
+            "Let go",
+            format!("{service} and its namesakes, until its changes are within --churn-limit"),
+        )?;
+    }
     let audit = agent.audit.as_ref().map(|audit| audit.rows(agent.level));
     let none = || vec!["none, with --manifests".to_owned()];
     for (index, text) in audit.unwrap_or_else(none).into_iter().enumerate() {

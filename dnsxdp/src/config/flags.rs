@@ -10,7 +10,7 @@ use ipnet::IpNet;
 
 use super::{AnswerConfig, Config, values};
 use crate::hooks::{HostClients, PodHook};
-use crate::k8s::{Selector, objects::Key};
+use crate::k8s::{ChurnLimit, OtherPolicies, Selector, objects::Key};
 use crate::policy::Clients;
 use crate::upstream::Deny;
 use crate::zone::{Domain, Level};
@@ -70,6 +70,12 @@ pub struct AnswerFlags {
     #[arg(default_value = "all", value_parser = values::one_of(values::CLIENTS))]
     clients: Clients,
 
+    /// What to do about the kinds of policy that Cilium, Calico, Antrea, AWS and the admin policy
+    /// API define
+    #[arg(long, env = "DNSXDP_OTHER_POLICIES", value_name = "HOW", help_heading = CLIENTS)]
+    #[arg(default_value = "respect", value_parser = values::one_of(values::OTHER_POLICIES))]
+    other_policies: OtherPolicies,
+
     #[command(flatten, next_help_heading = CLIENTS)]
     dns_address: DnsAddressFlag,
 
@@ -106,6 +112,12 @@ pub struct AgentFlags {
     #[arg(long, env = "DNSXDP_MAX_STALE", value_name = "DURATION", help_heading = SOURCE)]
     #[arg(default_value = "30s", value_parser = values::max_stale)]
     max_stale: Duration,
+
+    /// Stop following a Service, and pass its queries, while its changes take more watch bytes a
+    /// minute than this; or `off`
+    #[arg(long, env = "DNSXDP_CHURN_LIMIT", value_name = "BYTES", help_heading = SOURCE)]
+    #[arg(default_value = "4MiB", value_parser = values::churn_limit)]
+    churn_limit: ChurnLimit,
 
     /// This node's name in the cluster [default: the host name]
     #[arg(long, env = "DNSXDP_NODE_NAME", value_name = "NAME", help_heading = SOURCE)]
@@ -206,6 +218,7 @@ impl From<AnswerFlags> for AnswerConfig {
                 namespaces: namespaces.collect(),
                 selector: flags.selector.filter(|selector| !selector.is_empty()),
                 dns_service: flags.dns_service,
+                other_policies: flags.other_policies,
                 ..k8s::Options::default()
             },
             zone: zone::Options {
@@ -227,6 +240,7 @@ impl From<AgentFlags> for Config {
     fn from(flags: AgentFlags) -> Self {
         let mut answers = AnswerConfig::from(flags.answers);
         answers.source.max_stale = flags.max_stale;
+        answers.source.churn_limit = flags.churn_limit;
         answers.source.node_name = flags.node_name.filter(|name| !name.is_empty());
         answers.upstream.deny = flags.deny;
         answers.upstream.cache_size = flags.cache_size;

@@ -8,6 +8,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
 
 use crate::hooks::{HostClients, PodHook};
+use crate::k8s::{ChurnLimit, OtherPolicies};
 use crate::logging::Format;
 use crate::policy::Clients;
 use crate::upstream::Deny;
@@ -32,6 +33,11 @@ pub const LEVELS: Choices<Level> = &[
 pub const CLIENTS: Choices<Clients> = &[
     ("all", Clients::All, "Every pod, unless it or its namespace is labelled dnsxdp/enabled=false"),
     ("opt-in", Clients::OptIn, "Only pods labelled dnsxdp/enabled=true, themselves or through their namespace"),
+];
+#[rustfmt::skip]
+pub const OTHER_POLICIES: Choices<OtherPolicies> = &[
+    ("respect", OtherPolicies::Respect, "Don't answer a pod that such a policy might keep from the cluster's DNS"),
+    ("ignore", OtherPolicies::Ignore, "Don't read them, and so answer pods that they would refuse"),
 ];
 #[rustfmt::skip]
 pub const POD_HOOKS: Choices<PodHook> = &[
@@ -105,6 +111,22 @@ pub fn node_name(text: &str) -> Parsed<String> {
 pub fn max_stale(text: &str) -> Parsed<Duration> {
     duration(text, &(Duration::from_secs(2)..=Duration::from_hours(24)))
         .ok_or("expected a time from 2s to 24h, with its unit, such as 30s or 5m")
+}
+
+pub fn churn_limit(text: &str) -> Parsed<ChurnLimit> {
+    const UNITS: [(&str, usize); 4] = [("", 1), ("Ki", 1 << 10), ("Mi", 1 << 20), ("Gi", 1 << 30)];
+    if text.trim() == "off" {
+        return Ok(ChurnLimit::Off);
+    }
+    let size = text.trim().strip_suffix('B').unwrap_or(text.trim());
+    let bytes = UNITS.into_iter().find_map(|(unit, factor)| {
+        let count: usize = size.strip_suffix(unit)?.trim_end().parse().ok()?;
+        count.checked_mul(factor)
+    });
+    (bytes
+        .filter(|bytes| *bytes >= 1 << 10)
+        .map(ChurnLimit::BytesPerMinute))
+    .ok_or("expected off, or a whole size of at least 1KiB, such as 512KiB or 4MiB")
 }
 
 pub fn audit_interval(text: &str) -> Parsed<Duration> {

@@ -9,7 +9,8 @@ use super::diagnosis::{Cause, Code, Effect, Object};
 use super::facts::{Facts, Found};
 use super::pod_view::PodView;
 use super::world::Selection;
-use crate::k8s::objects::{self, Change, ClusterDns, PolicyChange};
+use crate::k8s::OtherPolicies;
+use crate::k8s::objects::{self, Change, ClusterDns, Key, PolicyChange, PolicyKind};
 use crate::policy::{ENABLED_LABEL, LabelOn, Policy, Refusal};
 use crate::upstream::served_addresses;
 use crate::zone::Domain;
@@ -140,11 +141,18 @@ fn policy(facts: &Facts, namespace: &str) -> Policy {
         for each in policies.unwrap_or_default() {
             policy.apply(PolicyChange::Policies(Change::Apply(each)));
         }
+        let respected = facts.settings.other_policies == OtherPolicies::Respect;
+        for kind in PolicyKind::ALL.into_iter().filter(|_| respected) {
+            let policies = facts.list(&Selection::other_policies(kind, name));
+            for each in policies.unwrap_or_default() {
+                policy.apply(PolicyChange::OtherPolicies(kind, Change::Apply(each)));
+            }
+        }
     }
     policy
 }
 
-/// The labels and NetworkPolicies for which `policy` refuses `pod`.
+/// The labels and policies for which `policy` refuses `pod`.
 fn refusals(policy: &Policy, mut pod: objects::Pod) -> Vec<Cause> {
     let mut causes = Vec::new();
     if let Err(refusal @ (Refusal::OptedOut(_) | Refusal::NotOptedIn)) = policy.judge(&pod) {
@@ -164,6 +172,10 @@ fn refusals(policy: &Policy, mut pod: objects::Pod) -> Vec<Cause> {
         let (policies, field) = match &refusal {
             Refusal::Egress(policies) => (policies, "spec.egress"),
             Refusal::Ingress(policies) => (policies, "spec.ingress"),
+            Refusal::OtherEgress(kind, key) | Refusal::OtherIngress(kind, key) => {
+                causes.push(other_policy(&refusal, *kind, key));
+                return causes;
+            }
             _ => return causes,
         };
         let problem =
@@ -176,4 +188,16 @@ fn refusals(policy: &Policy, mut pod: objects::Pod) -> Vec<Cause> {
         causes.extend(object.map(|object| cause.at(object, field)));
     }
     causes
+}
+
+fn other_policy(refusal: &Refusal, kind: PolicyKind, key: &Key) -> Cause {
+    let problem = format!("{refusal}. The kernel passes the query, and the network plugin decides");
+    let fix = "none is needed. If no such policy restricts DNS or names domains, run the agent with \
+               --other-policies ignore";
+    let object = if kind.namespaced {
+        Object::new(&kind.to_string(), key)
+    } else {
+        Object::global(&kind.to_string(), &key.name)
+    };
+    Cause::new(Code::ClientPolicy, problem, fix).at(object, "spec")
 }

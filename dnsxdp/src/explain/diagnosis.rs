@@ -180,6 +180,7 @@ pub enum Code {
     TooManyAddresses,
     AlwaysPass,
     NotWatched,
+    LetGo,
     NeverAnswered,
     ClientPolicy,
     ClientLabel,

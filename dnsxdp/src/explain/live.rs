@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::RecordType;
-use kube::api::{Api, DynamicObject, ListParams};
+use kube::api::{Api, ApiResource, DynamicObject, ListParams};
+use kube::error::DiscoveryError;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
@@ -17,7 +18,7 @@ use super::facts::Facts;
 use super::settings::Settings;
 use super::world::{DnsReply, Scope, Selection, World};
 use crate::config::AnswerConfig;
-use crate::k8s::objects::ClusterDns;
+use crate::k8s::objects::{ClusterDns, Key};
 use crate::upstream;
 
 const API_TIMEOUT: Duration = Duration::from_secs(20);
@@ -39,11 +40,12 @@ impl Objects {
     }
 }
 
-/// Diagnoses `request`, for an agent that runs with `config`.
+/// Diagnoses `request`, for an agent that runs with `config` and has `let_go` of some Services.
 pub async fn explain(
     request: Request,
     config: AnswerConfig,
     objects: Objects,
+    let_go: Vec<Key>,
 ) -> Result<Diagnosis> {
     let unknown = "its address is not known; --dns-address gives it";
     let cluster = Cluster {
@@ -55,7 +57,11 @@ pub async fn explain(
     // The checks are plain blocking code, whose reads this runtime carries out.
     let task = move || {
         let learned = cluster.connect_dns(&config).unwrap_or_default();
-        let diagnosis = diagnose(&request, &Settings::new(&config, learned), &cluster);
+        let settings = Settings {
+            let_go,
+            ..Settings::new(&config, learned)
+        };
+        let diagnosis = diagnose(&request, &settings, &cluster);
         if let Some(why) = cluster.api_failure.get() {
             bail!("can't use the API server: {why}. Check your kubeconfig, or give --manifests");
         }
@@ -148,6 +154,9 @@ async fn fetch(client: kube::Client, selection: &Selection) -> kube::Result<Vec<
         name,
         labels,
     } = selection;
+    let Some(resource) = &served(&client, resource).await? else {
+        return Ok(Vec::new());
+    };
     let api: Api<DynamicObject> = match scope {
         Scope::Namespace(namespace) => Api::namespaced_with(client, namespace, resource),
         Scope::Cluster | Scope::AllNamespaces => Api::all_with(client, resource),
@@ -165,6 +174,22 @@ async fn fetch(client: kube::Client, selection: &Selection) -> kube::Result<Vec<
         ..ListParams::default()
     };
     Ok(api.list(&params).await?.items)
+}
+
+/// Fills in the version of a resource that has none. `None` if the server lacks the resource.
+async fn served(
+    client: &kube::Client,
+    resource: &ApiResource,
+) -> kube::Result<Option<ApiResource>> {
+    if !resource.version.is_empty() {
+        return Ok(Some(resource.clone()));
+    }
+    let group = match kube::discovery::group(client, &resource.group).await {
+        Err(kube::Error::Discovery(DiscoveryError::MissingApiGroup(_))) => return Ok(None),
+        group => group?,
+    };
+    let mut all = group.resources_by_stability().into_iter().map(|(it, _)| it);
+    Ok(all.find(|it| it.plural == resource.plural))
 }
 
 fn to_json(mut object: DynamicObject) -> Value {

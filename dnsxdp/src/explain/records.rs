@@ -11,7 +11,7 @@ use super::facts::{Facts, Service};
 use super::name::{Prefix, ServiceName};
 use super::service::not_headless;
 use super::world::Selection;
-use crate::k8s::objects::{self, EndpointSlice, ServiceKind};
+use crate::k8s::objects::{self, EndpointSlice, Key, ServiceKind};
 use crate::zone::{Domain, Level, Question, Reply, Rules, Zone};
 
 /// An answer, and why the kernel doesn't give it.
@@ -92,6 +92,7 @@ fn from_endpoints(
         cause
             .or(unpredictable)
             .or_else(|| unwatched(facts, service))
+            .or_else(|| let_go(facts, |gone| gone.name == name.service.name))
     };
     let (answer, cause) =
         judged(facts, zone(slices.clone()), &fqdn, kind, obstacle).or_else(|| {
@@ -119,7 +120,8 @@ pub fn resolve_reverse(facts: &Facts, fqdn: &str) -> Option<Resolution> {
     let cause = Cause::new(Code::NotWatched, problem, fix);
     let zone = full_zone(facts, services, slices);
     judged(facts, zone, fqdn, RecordType::PTR, || {
-        facts.settings.rules().partial.then_some(cause)
+        let partial = facts.settings.rules().partial.then_some(cause);
+        partial.or_else(|| let_go(facts, |_| true))
     })
 }
 
@@ -221,6 +223,17 @@ fn unwatched(facts: &Facts, service: &Service) -> Option<Cause> {
     selected
         .is_empty()
         .then(|| cause(problem).at(service.object(), "metadata.labels"))
+}
+
+/// The cause for the first Service that the agent has let go, of those that `matter`.
+fn let_go(facts: &Facts, matter: impl Fn(&Key) -> bool) -> Option<Cause> {
+    let gone = facts.settings.let_go.iter().find(|gone| matter(gone))?;
+    let problem = format!(
+        "the changes to Service {gone} exceed --churn-limit, so the agent has let go of it, of \
+         Services with the same name, and of PTR records"
+    );
+    let fix = "wait until the Service is quiet, or raise --churn-limit";
+    Some(Cause::new(Code::LetGo, problem, fix).flag("--churn-limit"))
 }
 
 /// An answer of the cluster's DNS, whose `records` may not be known.

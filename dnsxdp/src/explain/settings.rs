@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::config::AnswerConfig;
-use crate::k8s::objects::Key;
+use crate::k8s::{OtherPolicies, objects::Key};
 use crate::policy::Clients;
 use crate::upstream::Findings;
 use crate::zone::{Domain, Level, Rules};
@@ -17,6 +17,9 @@ pub struct Settings {
     pub level: Level,
     pub always_pass: Vec<Domain>,
     pub clients: Clients,
+    pub other_policies: OtherPolicies,
+    /// The Services that this node's agent has let go.
+    pub let_go: Vec<Key>,
     /// The agent's `--namespace`; empty for all.
     pub agent_namespaces: Vec<String>,
     pub agent_selector: Option<String>,
@@ -39,6 +42,8 @@ impl Settings {
             always_pass: config.zone.always_pass_in(&domain),
             domain,
             clients: config.clients,
+            other_policies: source.other_policies,
+            let_go: Vec::new(),
             agent_namespaces: source.namespaces.iter().cloned().collect(),
             agent_selector: source.selector.as_ref().map(ToString::to_string),
             dns_service: source.dns_service.clone(),

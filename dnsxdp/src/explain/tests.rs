@@ -55,6 +55,8 @@ impl Fake {
                 level: Level::Headless,
                 always_pass: Vec::new(),
                 clients: Clients::default(),
+                other_policies: crate::k8s::OtherPolicies::Respect,
+                let_go: Vec::new(),
                 agent_namespaces: Vec::new(),
                 agent_selector: None,
                 dns_service: Key::new("kube-system", "kube-dns"),

@@ -7,12 +7,12 @@ use hickory_proto::rr::RecordType;
 use k8s_openapi::api::core::v1::{Namespace, Node};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
-use kube::core::{ApiResource, Resource};
+use kube::core::{ApiResource, GroupVersionKind, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::k8s::Selector;
-use crate::k8s::objects::{Key, Labels};
+use crate::k8s::objects::{Key, Labels, PolicyKind};
 
 /// A cluster, or a fake of one. An error is a reason that reads well after a colon.
 pub trait World {
@@ -48,6 +48,7 @@ pub enum Scope {
 /// Which objects to read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Selection {
+    /// Without a version, any that is served.
     pub resource: ApiResource,
     pub scope: Scope,
     pub name: Option<String>,
@@ -86,6 +87,21 @@ impl Selection {
         Self::within::<EndpointSlice>(&service.namespace).labelled(labels)
     }
 
+    /// The policies of another kind that can select pods in `namespace`.
+    pub fn other_policies(kind: PolicyKind, namespace: &str) -> Self {
+        let any_version = GroupVersionKind::gvk(kind.group(), "", kind.kind);
+        Self {
+            resource: ApiResource::from_gvk_with_plural(&any_version, kind.plural()),
+            scope: if kind.namespaced {
+                Scope::Namespace(namespace.to_owned())
+            } else {
+                Scope::Cluster
+            },
+            name: None,
+            labels: None,
+        }
+    }
+
     pub fn named(mut self, name: &str) -> Self {
         self.name = Some(name.to_owned());
         self
@@ -107,14 +123,20 @@ impl Selection {
             let Ok(key) = Key::deserialize(&object["metadata"]) else {
                 continue;
             };
-            let version = object["apiVersion"].as_str().unwrap_or(api_version);
+            let given = object["apiVersion"].as_str();
+            let same_api = if self.resource.version.is_empty() {
+                given.is_some_and(|it| it.starts_with(api_version))
+            } else {
+                given.is_none_or(|it| it == api_version)
+            };
             let elsewhere = matches!(&self.scope, Scope::Namespace(name) if *name != key.namespace);
             if *kind == Namespace::kind(&()) && object["kind"] != *kind {
                 // Manifests seldom list their namespaces, so each that is used exists.
-                let implied = json!({"metadata": {"name": key.namespace}});
+                let labels = json!({"kubernetes.io/metadata.name": key.namespace});
+                let implied = json!({"metadata": {"name": key.namespace, "labels": labels}});
                 let key = Key::new("default", &key.namespace);
                 found.entry(key).or_insert(implied);
-            } else if object["kind"] == *kind && version == api_version && !elsewhere {
+            } else if object["kind"] == *kind && same_api && !elsewhere {
                 found.insert(key, object.clone());
             }
         }

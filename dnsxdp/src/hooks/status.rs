@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct HookStatus {
     /// The last proof of freshness whose policies are in force. `None` until the first hooks are attached.
     pub applied: Option<Instant>,
+    /// Some verdict depends on more than the DNS Service says of its pods.
+    pub needs_dns_pods: bool,
     /// Every uplink, every veth that may lead to a pod, and every interface for hostNetwork pods.
     pub interfaces: Vec<InterfaceStatus>,
 }

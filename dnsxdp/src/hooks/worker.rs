@@ -121,6 +121,10 @@ impl Worker {
         } else {
             Ok(())
         };
+        if let Some(policy) = self.hooked.policy.as_ref().filter(|_| changed) {
+            let needed = policy.needs_dns_pods();
+            (self.status).send_if_modified(|it| replace(&mut it.needs_dns_pods, needed));
+        }
         let worked = self.hooked.work();
         if changed || worked {
             let interfaces = self.hooked.report();

@@ -1,7 +1,7 @@
 //! The counters of both sources.
 
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
@@ -13,12 +13,14 @@ pub(super) struct Metrics {
     pub manifest_errors: Counter,
     pub requests: Counter,
     pub received_bytes: Counter,
+    pub connections: Counter,
+    pub let_go: Gauge,
 }
 
 impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self::default();
-        for resource in Resource::ALL {
+        for resource in Resource::BUILT_IN {
             metrics.watch_errors(resource);
         }
         registry.register(
@@ -40,6 +42,16 @@ impl Metrics {
             "api_received_bytes",
             "Bytes in the bodies of the API server's replies, before decompression",
             metrics.received_bytes.clone(),
+        );
+        registry.register(
+            "api_connections",
+            "Connections made to the API server",
+            metrics.connections.clone(),
+        );
+        registry.register(
+            "services_let_go",
+            "Services that aren't followed for now, as their changes exceed --churn-limit",
+            metrics.let_go.clone(),
         );
         metrics
     }

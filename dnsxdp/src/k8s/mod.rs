@@ -3,6 +3,7 @@
 mod api;
 mod cluster_dns;
 mod event;
+mod handle;
 mod manifests;
 mod metrics;
 pub mod objects;
@@ -18,8 +19,9 @@ use tokio::sync::mpsc;
 
 pub use api::client;
 pub use event::Event;
+pub use handle::SourceHandle;
 pub use manifests::read_manifests;
-pub use options::{Options, is_node_name};
+pub use options::{ChurnLimit, Options, OtherPolicies, is_node_name};
 pub use selector::Selector;
 
 use event::BACKLOG;
@@ -29,12 +31,16 @@ use metrics::Metrics;
 ///
 /// Fails on what a retry can't mend, such as a broken manifest or a missing kubeconfig. Trouble
 /// with the API server is logged and retried.
-pub async fn start(options: &Options, registry: &mut Registry) -> Result<mpsc::Receiver<Event>> {
+pub async fn start(
+    options: &Options,
+    registry: &mut Registry,
+) -> Result<(mpsc::Receiver<Event>, SourceHandle)> {
     let metrics = Metrics::register(registry);
     let (events, receiver) = mpsc::channel(BACKLOG);
+    let (handle, wishes) = SourceHandle::new();
     match &options.manifests {
         Some(path) => manifests::start(path, options, metrics, events).await?,
-        None => api::start(options, metrics, events).await?,
+        None => api::start(options, metrics, events, wishes).await?,
     }
-    Ok(receiver)
+    Ok((receiver, handle))
 }

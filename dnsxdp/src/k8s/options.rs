@@ -14,8 +14,24 @@ pub struct Options {
     pub namespaces: BTreeSet<String>,
     pub selector: Option<Selector>,
     pub max_stale: Duration,
+    pub churn_limit: ChurnLimit,
+    pub other_policies: OtherPolicies,
     pub node_name: Option<String>,
     pub dns_service: Key,
+}
+
+/// How much of the watch on slices one Service may take up, before the agent lets it go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChurnLimit {
+    Off,
+    BytesPerMinute(usize),
+}
+
+/// Whether to read the kinds of policy that CNIs and add-ons define.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OtherPolicies {
+    Respect,
+    Ignore,
 }
 
 impl Default for Options {
@@ -26,6 +42,8 @@ impl Default for Options {
             namespaces: BTreeSet::new(),
             selector: None,
             max_stale: Duration::from_secs(30),
+            churn_limit: ChurnLimit::Off,
+            other_policies: OtherPolicies::Respect,
             node_name: None,
             dns_service: Key::new("kube-system", "kube-dns"),
         }

@@ -3,8 +3,10 @@
 //!
 //! This module does no I/O. A client isn't answered if its verdict depends on something unknown.
 
+mod dns_pods;
 mod host;
 mod new_veths;
+mod other_kinds;
 mod owners;
 mod refusal;
 mod rules;
@@ -15,19 +17,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use compact_str::CompactString;
 
+use dns_pods::{DnsPods, DnsServer};
 pub use new_veths::NewVeths;
+use other_kinds::OtherKinds;
 pub use owners::VethOwners;
 pub use refusal::{ENABLED_LABEL, LabelOn, Refusal};
-use rules::{DnsPort, KnownLabels, PodIdentity};
+use rules::{DnsPort, Doubt, KnownLabels, PodIdentity};
 
 use crate::k8s::objects::{
     Change, ClusterDns, Key, Labels, Namespace, NetworkPolicy, Object, Pod, PodState, PolicyChange,
-    Protocol, Rule, Service, TargetPort,
+    Rule,
 };
-
-/// Where the DNS pods are taken to be while their Service isn't known.
-const USUAL_DNS_NAMESPACE: &str = "kube-system";
-const DNS_PORT: u16 = 53;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Clients {
@@ -42,11 +42,11 @@ pub enum Clients {
 #[derive(Debug, Default)]
 pub struct Policy {
     clients: Clients,
-    dns_service: Option<Service>,
+    dns: DnsPods,
     node_pods: BTreeMap<Key, Pod>,
-    dns_pods: BTreeMap<Key, Pod>,
     namespaces: HashMap<CompactString, Labels>,
     policies: BTreeMap<Key, NetworkPolicy>,
+    others: OtherKinds,
 }
 
 impl Policy {
@@ -61,7 +61,16 @@ impl Policy {
     pub fn apply(&mut self, change: PolicyChange) -> bool {
         match change {
             PolicyChange::NodePods(change) => apply_change(&mut self.node_pods, change),
-            PolicyChange::DnsPods(change) => apply_change(&mut self.dns_pods, change),
+            PolicyChange::DnsPods(change) => self.dns.apply(change),
+            PolicyChange::DnsPodsUnwatched => {
+                self.dns.unwatch();
+                true
+            }
+            PolicyChange::OtherPolicies(kind, change) => {
+                apply_change(self.others.policies.entry(kind).or_default(), change)
+            }
+            PolicyChange::Unreadable(kind, true) => self.others.unreadable.insert(kind),
+            PolicyChange::Unreadable(kind, false) => self.others.unreadable.remove(&kind),
             PolicyChange::Policies(change) => apply_change(&mut self.policies, change),
             PolicyChange::Namespaces(change) => {
                 let entry = |namespace: Namespace| (namespace.key.name, namespace.labels);
@@ -76,7 +85,7 @@ impl Policy {
     }
 
     pub fn set_dns(&mut self, dns: &ClusterDns) {
-        self.dns_service.clone_from(&dns.service);
+        self.dns.set_dns(dns);
     }
 
     pub fn node_pod(&self, key: &Key) -> Option<&Pod> {
@@ -92,6 +101,15 @@ impl Policy {
 
     /// Whether a pod, on this node or any other, may be answered.
     pub fn judge(&self, pod: &Pod) -> Result<(), Refusal> {
+        self.check(
+            Some(&self.client(pod)?),
+            &self.dns_servers(),
+            Doubt::Refuses,
+        )
+    }
+
+    /// The pod as policies see it, unless it is refused whatever they say.
+    fn client<'a>(&'a self, pod: &'a Pod) -> Result<PodIdentity<'a>, Refusal> {
         match pod.state {
             PodState::Unreadable => return Err(Refusal::UnknownPod),
             PodState::Finished => return Err(Refusal::Finished),
@@ -102,24 +120,32 @@ impl Policy {
         }
         self.check_label(pod)?;
         let mut client = self.identity(&pod.key.namespace, KnownLabels::All(&pod.labels));
-        client.host_network = pod.host_network;
-        // A query may be sent to any of the DNS pods, so each must be within reach.
-        for (server, port) in self.dns_servers() {
-            self.check_direction(&client, Some(&server), &port, |it| it.egress.as_deref())
-                .map_err(Refusal::Egress)?;
-            self.check_direction(&server, Some(&client), &port, |it| it.ingress.as_deref())
-                .map_err(Refusal::Ingress)?;
-        }
-        Ok(())
+        client.host_network = Some(pod.host_network);
+        Ok(client)
     }
 
     /// Whether clients beyond an uplink, of whom nothing is known, may be answered.
     pub fn judge_uplinks(&self) -> Result<(), Refusal> {
-        for (server, port) in self.dns_servers() {
-            self.check_direction(&server, None, &port, |it| it.ingress.as_deref())
+        self.check(None, &self.dns_servers(), Doubt::Refuses)
+    }
+
+    /// Applies the policies. A query may be sent to any of the servers, so each must be within reach.
+    fn check(
+        &self,
+        client: Option<&PodIdentity>,
+        servers: &[DnsServer],
+        doubt: Doubt,
+    ) -> Result<(), Refusal> {
+        for (server, port) in servers {
+            if let Some(client) = client {
+                self.check_direction(client, Some(server), port, doubt, |it| it.egress.as_deref())
+                    .map_err(Refusal::Egress)?;
+            }
+            self.check_direction(server, client, port, doubt, |it| it.ingress.as_deref())
                 .map_err(Refusal::Ingress)?;
+            self.others.check_server(server, doubt)?;
         }
-        Ok(())
+        client.map_or(Ok(()), |client| self.others.check_client(client))
     }
 
     /// Applies [`ENABLED_LABEL`] and `--clients`.
@@ -144,6 +170,7 @@ impl Policy {
         subject: &PodIdentity,
         other: Option<&PodIdentity>,
         port: &DnsPort,
+        doubt: Doubt,
         direction: impl Fn(&NetworkPolicy) -> Option<&[Rule]>,
     ) -> Result<(), Vec<Key>> {
         let namespace = subject.namespace;
@@ -154,12 +181,12 @@ impl Policy {
                 continue;
             };
             let selects = subject.labels.matches(&policy.pods);
-            let allows = |rule| rules::allows(rule, namespace, other, port);
-            if selects == Some(true) && rules.iter().any(allows) {
+            let allows = |rule| rules::allows(rule, namespace, other, port, doubt);
+            if doubt.permits(selects) && rules.iter().any(allows) {
                 return Ok(());
             }
             // A policy that may or may not select the subject can isolate it, but never open it.
-            if selects != Some(false) {
+            if doubt.restricts(selects) {
                 isolating.push(key.clone());
             }
         }
@@ -170,53 +197,13 @@ impl Policy {
         }
     }
 
-    /// The DNS pods. While none is known, one stand-in with the labels that the DNS Service selects.
-    fn dns_servers(&self) -> Vec<(PodIdentity<'_>, DnsPort<'_>)> {
-        let Some(service) = &self.dns_service else {
-            let port = DnsPort::new(&TargetPort::Number(DNS_PORT), &[]);
-            return vec![(
-                self.identity(USUAL_DNS_NAMESPACE, KnownLabels::Nothing),
-                port,
-            )];
-        };
-        // Policies see a packet after the Service's address and port have been translated.
-        let target = (service.ports.iter())
-            .find(|port| port.protocol == Protocol::Udp && port.port == DNS_PORT)
-            .map_or(&TargetPort::Number(DNS_PORT), |port| &port.target);
-        let namespace = &service.key.namespace;
-        let stand_in = || {
-            let identity = self.identity(namespace, KnownLabels::AtLeast(&service.selector));
-            (identity, DnsPort::new(target, &[]))
-        };
-        let mut servers = Vec::new();
-        for pod in self.dns_pods.values() {
-            // Just after the Service changes, the pods may be those of its former selector.
-            let selected = pod.key.namespace == *namespace
-                && !service.selector.is_empty()
-                && pod.labels.includes(&service.selector);
-            match pod.state {
-                PodState::Unreadable => servers.push(stand_in()),
-                PodState::Active | PodState::Terminating if selected => {
-                    let mut identity = self.identity(namespace, KnownLabels::All(&pod.labels));
-                    identity.host_network = pod.host_network;
-                    servers.push((identity, DnsPort::new(target, &pod.udp_ports)));
-                }
-                _ => {}
-            }
-        }
-        if servers.is_empty() {
-            servers.push(stand_in());
-        }
-        servers
-    }
-
     fn identity<'a>(&'a self, namespace: &'a str, labels: KnownLabels<'a>) -> PodIdentity<'a> {
         let namespace_labels = self.namespaces.get(namespace);
         PodIdentity {
             namespace,
             namespace_labels: namespace_labels.map_or(KnownLabels::Nothing, KnownLabels::All),
             labels,
-            host_network: false,
+            host_network: Some(false),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::k8s::objects::Key;
+use crate::k8s::objects::{Key, PolicyKind};
 
 /// On a pod or else its namespace, `"false"` opts out and `"true"` opts in.
 pub const ENABLED_LABEL: &str = "dnsxdp/enabled";
@@ -23,6 +23,12 @@ pub enum Refusal {
     Egress(Vec<Key>),
     /// These policies isolate a DNS pod, and no rule plainly admits the client.
     Ingress(Vec<Key>),
+    /// This policy of another kind has egress rules, and may select the client.
+    OtherEgress(PolicyKind, Key),
+    /// This policy of another kind has ingress rules, and may select a DNS pod.
+    OtherIngress(PolicyKind, Key),
+    /// The cluster has this kind of policy, and the agent can't read it.
+    Unreadable(PolicyKind),
 }
 
 /// The object that carries the deciding label.
@@ -40,7 +46,28 @@ impl fmt::Display for Refusal {
                 .collect::<Vec<_>>()
                 .join(", ")
         };
+        let other = |kind: &PolicyKind, key: &Key| {
+            if kind.namespaced {
+                format!("{kind} {key}")
+            } else {
+                format!("{kind} {}", key.name.escape_debug())
+            }
+        };
         match self {
+            Self::OtherEgress(kind, key) => write!(
+                f,
+                "{} has egress rules and may select the pod",
+                other(kind, key)
+            ),
+            Self::OtherIngress(kind, key) => write!(
+                f,
+                "{} has ingress rules and may select the DNS pods",
+                other(kind, key)
+            ),
+            Self::Unreadable(kind) => write!(
+                f,
+                "the cluster has {kind}, but the agent can't read that kind"
+            ),
             Self::UnknownPod => f.write_str("no running Pod of this node has its address"),
             Self::Contested => f.write_str("another veth or Pod claims the same address"),
             Self::UnknownNamespace => f.write_str("the pod's namespace isn't known"),

@@ -19,13 +19,36 @@ pub(super) struct PodIdentity<'a> {
     pub namespace: &'a str,
     pub namespace_labels: KnownLabels<'a>,
     pub labels: KnownLabels<'a>,
-    pub host_network: bool,
+    /// `None` if it isn't known.
+    pub host_network: Option<bool>,
+}
+
+/// How to count what isn't known. Only [`Self::Refuses`] gives a verdict; the other tells whether
+/// knowing more could change it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Doubt {
+    Refuses,
+    Allows,
+}
+
+impl Doubt {
+    /// Decides a fact that speaks for the client.
+    pub fn permits(self, fact: Option<bool>) -> bool {
+        fact.unwrap_or(self == Self::Allows)
+    }
+
+    /// Decides a fact that speaks against the client.
+    pub fn restricts(self, fact: Option<bool>) -> bool {
+        fact.unwrap_or(self == Self::Refuses)
+    }
 }
 
 /// The port on which a DNS pod receives queries.
 pub(super) struct DnsPort<'a> {
     number: Option<u16>,
     names: Vec<&'a str>,
+    /// The pod's own ports are known, so `number` and `names` are complete.
+    complete: bool,
 }
 
 impl KnownLabels<'_> {
@@ -65,8 +88,9 @@ impl KnownLabels<'_> {
 }
 
 impl<'a> DnsPort<'a> {
-    /// From the Service's target, and the pod's named UDP ports.
-    pub fn new(target: &'a TargetPort, named: &'a [(CompactString, u16)]) -> Self {
+    /// From the Service's target, and the pod's named UDP ports if they are known.
+    pub fn new(target: &'a TargetPort, named: Option<&'a [(CompactString, u16)]>) -> Self {
+        let (complete, named) = (named.is_some(), named.unwrap_or_default());
         let (number, name) = match target {
             TargetPort::Number(number) => (Some(*number), None),
             TargetPort::Name(name) => {
@@ -77,20 +101,25 @@ impl<'a> DnsPort<'a> {
         let aliases = named.iter().filter(|(_, other)| Some(*other) == number);
         Self {
             number,
+            complete,
             names: aliases.map(|(name, _)| name.as_str()).chain(name).collect(),
         }
     }
 
-    fn is_in(&self, range: &PortRange) -> bool {
-        range.protocol == Protocol::Udp
-            && match &range.port {
-                None => true,
-                Some(TargetPort::Name(name)) => self.names.contains(&name.as_str()),
-                Some(TargetPort::Number(first)) => {
-                    let numbers = *first..=range.end_port.unwrap_or(*first);
-                    self.number.is_some_and(|number| numbers.contains(&number))
-                }
+    fn is_in(&self, range: &PortRange) -> Option<bool> {
+        let otherwise = self.complete.then_some(false);
+        match &range.port {
+            _ if range.protocol != Protocol::Udp => Some(false),
+            None => Some(true),
+            Some(TargetPort::Name(name)) if self.names.contains(&name.as_str()) => Some(true),
+            Some(TargetPort::Name(_)) => otherwise,
+            Some(TargetPort::Number(first)) => {
+                let numbers = *first..=range.end_port.unwrap_or(*first);
+                self.number
+                    .map(|number| numbers.contains(&number))
+                    .or(otherwise)
             }
+        }
     }
 }
 
@@ -101,18 +130,23 @@ pub(super) fn allows(
     namespace: &str,
     other: Option<&PodIdentity>,
     port: &DnsPort,
+    doubt: Doubt,
 ) -> bool {
     let is_other = |peer: &Peer| match (peer, other) {
         // Most CNIs take a hostNetwork pod for its node, which no selector matches.
-        (Peer::Pods { namespaces, pods }, Some(other)) if !other.host_network => {
+        (Peer::Pods { namespaces, pods }, Some(other)) if !doubt.restricts(other.host_network) => {
             let in_namespace = match namespaces {
                 None => other.namespace == namespace,
-                Some(selector) => other.namespace_labels.matches(selector) == Some(true),
+                Some(selector) => doubt.permits(other.namespace_labels.matches(selector)),
             };
-            in_namespace && other.labels.matches(pods) == Some(true)
+            in_namespace && doubt.permits(other.labels.matches(pods))
         }
         _ => false,
     };
     (rule.peers.is_empty() || rule.peers.iter().any(is_other))
-        && (rule.ports.is_empty() || rule.ports.iter().any(|range| port.is_in(range)))
+        && (rule.ports.is_empty()
+            || rule
+                .ports
+                .iter()
+                .any(|range| doubt.permits(port.is_in(range))))
 }

@@ -4,6 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json, value::RawValue};
 
 use super::*;
+use crate::k8s::objects::PolicyKind;
 
 fn parse<T: DeserializeOwned>(value: &Value) -> T {
     serde_json::from_str(&value.to_string()).unwrap()
@@ -28,15 +29,21 @@ fn set_namespace(policy: &mut Policy, name: &str, labels: &Value) {
     policy.apply(PolicyChange::Namespaces(Change::Apply(namespace)));
 }
 
-fn set_dns(policy: &mut Policy, target: &Value, pods: Vec<Pod>) {
+fn dns_at(target: &Value, endpoints: &[&str]) -> ClusterDns {
     let service = parse(&json!({
         "metadata": {"namespace": "kube-system", "name": "kube-dns"},
         "spec": {"selector": {"app": "dns"}, "ports": [{"protocol": "UDP", "port": 53, "targetPort": target}]},
     }));
-    policy.set_dns(&ClusterDns {
+    let slice = json!({"metadata": {"name": "a"}, "endpoints": [{"addresses": endpoints}]});
+    ClusterDns {
         service: Some(service),
+        slices: vec![parse(&slice)],
         ..ClusterDns::default()
-    });
+    }
+}
+
+fn set_dns(policy: &mut Policy, target: &Value, pods: Vec<Pod>) {
+    policy.set_dns(&dns_at(target, &[]));
     policy.apply(PolicyChange::DnsPods(Change::Replace(pods)));
 }
 
@@ -270,4 +277,136 @@ fn pods_that_swap_addresses_across_a_reboot_get_their_own_veths() {
     assert_eq!(report(1, 2), "ab");
     assert_eq!(report(2, 2), "?!");
     assert_eq!(report(2, 1), "ba");
+}
+
+/// Like `cluster`, but the DNS pods have never been watched.
+fn unwatched(namespace: &str, spec: &Value) -> Policy {
+    let mut policy = cluster(namespace, spec);
+    policy.set_dns(&ClusterDns::default());
+    policy.apply(PolicyChange::DnsPodsUnwatched);
+    policy.set_dns(&dns_at(&json!(53), &[]));
+    policy.apply(PolicyChange::NodePods(Change::Apply(client(
+        &json!({"role": "web"}),
+    ))));
+    policy
+}
+
+#[test]
+fn the_dns_pods_are_needed_only_where_they_could_lift_a_refusal() {
+    let out =
+        |rules: Value| unwatched("shop", &json!({"policyTypes": ["Egress"], "egress": rules}));
+    let guard = |labels: Value| {
+        unwatched(
+            "kube-system",
+            &json!({"podSelector": {"matchLabels": labels}}),
+        )
+    };
+    let port = |port: Value| json!([{"ports": [{"protocol": "UDP", "port": port}]}]);
+    for (policy, answered, needed) in [
+        (unwatched("other", &json!({})), true, false),
+        (out(port(json!(53))), true, false),
+        (out(port(json!(80))), false, false),
+        (out(json!([])), false, false),
+        (out(port(json!("dns"))), false, true),
+        (guard(json!({"app": "other"})), true, false),
+        (guard(json!({"app": "dns"})), false, false),
+        (guard(json!({"zone": "c"})), false, true),
+    ] {
+        assert_eq!(
+            (answers(&policy), policy.needs_dns_pods()),
+            (answered, needed),
+            "{policy:?}"
+        );
+    }
+}
+
+#[test]
+fn one_look_at_the_dns_pods_shows_their_network_until_an_endpoint_is_new() {
+    let rule =
+        json!({"to": [{"namespaceSelector": {}, "podSelector": {"matchLabels": {"app": "dns"}}}]});
+    let mut policy = unwatched("shop", &json!({"egress": [rule]}));
+    let state = |policy: &Policy| (answers(policy), policy.needs_dns_pods());
+    let mut pod = dns_pod("one", "a", 53);
+    pod.addresses = vec![[10, 0, 0, 1].into()];
+    assert_eq!(state(&policy), (false, true));
+
+    policy.set_dns(&dns_at(&json!(53), &["10.0.0.1"]));
+    policy.apply(PolicyChange::DnsPods(Change::Replace(vec![pod.clone()])));
+    policy.apply(PolicyChange::DnsPodsUnwatched);
+    assert_eq!(state(&policy), (true, false));
+
+    policy.set_dns(&dns_at(&json!(53), &["10.0.0.1", "10.0.0.2"]));
+    assert_eq!(state(&policy), (false, true));
+    (pod.host_network, pod.addresses) = (true, vec![[10, 0, 0, 2].into()]);
+    policy.apply(PolicyChange::DnsPods(Change::Apply(pod)));
+    assert_eq!(state(&policy), (false, true));
+}
+
+/// Whether `shop/web`, labelled `role=web`, and the uplinks are answered beside one policy in `shop`.
+fn answered_beside(kind: &str, spec: &Value) -> [bool; 2] {
+    let kind = PolicyKind::ALL
+        .into_iter()
+        .find(|it| it.to_string().starts_with(kind))
+        .unwrap();
+    let metadata = json!({"namespace": "shop", "name": "p"});
+    let field = if spec.is_array() { "specs" } else { "spec" };
+    let object =
+        json!({"apiVersion": format!("{}/v1", kind.group()), "metadata": metadata, field: spec});
+    let mut policy = cluster("other", &json!({}));
+    let labels = json!({"team": "shop", "kubernetes.io/metadata.name": "shop"});
+    set_namespace(&mut policy, "shop", &labels);
+    policy.apply(PolicyChange::OtherPolicies(
+        kind,
+        Change::Apply(parse(&object)),
+    ));
+    let pod = client(&json!({"role": "web", "pod-template-hash": "1"}));
+    [policy.judge(&pod).is_ok(), policy.judge_uplinks().is_ok()]
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_policy_of_another_kind_refuses_whom_it_might_select() {
+    const ALL: [bool; 2] = [true, true];
+    const NOT_POD: [bool; 2] = [false, true];
+    const NOBODY: [bool; 2] = [false, false];
+    let is = |key: &str, value: &str| json!({"matchLabels": {key: value}});
+    let lacks = |key: &str| json!({"matchExpressions": [{"key": key, "operator": "DoesNotExist"}]});
+    let cilium = |selector: Value| json!({"endpointSelector": selector, "egress": [{}]});
+    let (admin, wide) = ("AdminNetworkPolicy", "CiliumClusterwide");
+    let (calico, antrea) = ("GlobalNetworkPolicy", "ClusterNetworkPolicy.crd.antrea");
+    for (kind, spec, expected) in [
+        (admin, json!({"subject": {"namespaces": {}}}), ALL),
+        (admin, json!({"subject": {"namespaces": is("team", "shop")}, "egress": [{}]}), NOT_POD),
+        (admin, json!({"subject": {"namespaces": is("team", "shop")}, "ingress": [{}]}), ALL),
+        (admin, json!({"subject": {"namespaces": is("team", "system")}, "ingress": [{}]}), NOBODY),
+        (admin, json!({"subject": {"pods": {"podSelector": is("role", "db")}}, "egress": [{}]}), ALL),
+        (admin, json!({"subject": {"pods": {"podSelector": is("role", "db"), "or": 1}}, "egress": [{}]}), NOT_POD),
+        (admin, json!({"subject": {"nodes": {}}, "egress": "odd"}), NOT_POD),
+        (admin, json!("no object"), NOBODY),
+        (wide, cilium(is("role", "db")), ALL),
+        (wide, cilium(is("k8s:role", "web")), NOT_POD),
+        (wide, cilium(is("any:role", "db")), ALL),
+        (wide, cilium(is("reserved:init", "")), NOT_POD),
+        (wide, cilium(is("k8s:io.kubernetes.pod.namespace", "shop")), NOT_POD),
+        (wide, cilium(is("io.kubernetes.pod.namespace", "other")), ALL),
+        (wide, cilium(is("io.cilium.k8s.namespace.labels.team", "shop")), NOT_POD),
+        (wide, cilium(is("io.cilium.k8s.namespace.labels.team", "other")), ALL),
+        (wide, cilium(is("io.cilium.k8s.policy.serviceaccount", "a")), NOT_POD),
+        (wide, cilium(lacks("role")), ALL),
+        (wide, cilium(lacks("pod-template-hash")), NOT_POD),
+        (wide, json!([cilium(is("role", "db")), cilium(is("role", "web"))]), NOT_POD),
+        (wide, json!({"endpointSelector": {}, "egressDeny": [{}]}), NOT_POD),
+        (wide, json!({"endpointSelector": {}, "enableDefaultDeny": {"ingress": true}}), NOBODY),
+        ("CiliumNetworkPolicy", json!({"endpointSelector": {}, "ingress": [{}]}), ALL),
+        (calico, json!({"selector": "role == 'db'", "egress": [{}]}), NOT_POD),
+        (calico, json!({"types": ["Egress"]}), NOT_POD),
+        (calico, json!({}), NOBODY),
+        (antrea, json!({"appliedTo": [{"podSelector": is("role", "db")}], "egress": [{}]}), ALL),
+        (antrea, json!({"egress": [{"appliedTo": [{"podSelector": is("role", "web")}]}]}), NOT_POD),
+        (antrea, json!({"appliedTo": [{"group": "g"}], "ingress": [{}]}), NOBODY),
+        ("Application", json!({"podSelector": is("role", "web"), "policyTypes": ["Egress"]}), NOT_POD),
+        ("Application", json!({"podSelector": is("role", "db"), "egress": [{}]}), ALL),
+    ] {
+        assert_eq!(answered_beside(kind, &spec), expected, "{kind} {spec}");
+    }
 }

@@ -74,6 +74,7 @@ pub struct Upstream {
     /// As last handed to the agent.
     restrictions: Restrictions,
     zone_in_doubt: bool,
+    new_difference: bool,
     last_confirmation: Option<Instant>,
     next_recheck: Instant,
     /// When the next part of the audit's filter is reset, and which.
@@ -120,6 +121,7 @@ impl Upstream {
             metrics,
             restrictions: Restrictions::default(),
             zone_in_doubt: false,
+            new_difference: false,
             last_confirmation: None,
             next_recheck: now,
             next_reset: (now + options.audit_interval, 0),
@@ -145,13 +147,22 @@ impl Upstream {
     }
 
     /// Says whether a watch has failed since its last proof, so that the zone may lack Services.
-    #[expect(dead_code, reason = "the source does not report failed watches yet")]
     pub fn set_zone_in_doubt(&mut self, in_doubt: bool) -> Result<()> {
         self.zone_in_doubt = in_doubt;
         if in_doubt {
             self.cache.outdate_all(Instant::now())?;
         }
         Ok(())
+    }
+
+    /// Stops serving the cached replies that a Service or an endpoint could change.
+    pub fn outdate_cache(&mut self) -> Result<()> {
+        self.cache.outdate_all(Instant::now())
+    }
+
+    /// Whether a Service has been set aside since the last call.
+    pub fn take_new_difference(&mut self) -> bool {
+        std::mem::take(&mut self.new_difference)
     }
 
     /// Takes the keys that a change of the cluster has touched.
@@ -391,6 +402,7 @@ impl Upstream {
         let set_aside: BTreeSet<_> = subjects().cloned().collect();
         for (subject @ (service, kind), why) in self.audit.set_aside() {
             if !old.set_aside.contains(subject) {
+                self.new_difference = true;
                 warn!(
                     "setting aside the {kind} records of {service}, whose queries now pass: {why}"
                 );

@@ -7,7 +7,9 @@ use dnsxdp_ebpf::layout::MAX_REPLY;
 
 use super::name::undashed;
 use super::record::insert_sorted;
-use super::slice::{Naming, Slice};
+use super::slice::Naming;
+use super::slice_index::Feature;
+use super::store::Store;
 use super::{Level, Record, RecordKey, Rules, SrvTarget, Stem};
 use crate::k8s::objects::{Endpoint, EndpointPort, Key};
 
@@ -19,8 +21,7 @@ const MIN_ADDRESS: usize = 16;
 pub(super) struct Headless<'a> {
     pub rules: &'a Rules,
     pub key: &'a Key,
-    /// In the order of their names, so that a list that is cut short is always the same.
-    pub slices: Vec<&'a Slice>,
+    pub store: &'a Store,
 }
 
 impl Headless<'_> {
@@ -29,7 +30,7 @@ impl Headless<'_> {
     }
 
     fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
-        self.slices.iter().flat_map(|slice| &slice.endpoints)
+        (self.store.slices_of(self.key)).flat_map(|slice| &slice.endpoints)
     }
 
     /// The addresses of the Service's own name.
@@ -37,13 +38,21 @@ impl Headless<'_> {
         if self.rules.level < Level::Headless {
             return None;
         }
-        Record::of_addresses(self.endpoints().map(|endpoint| endpoint.address))
+        // The slices come in the order of their names, so a list that is cut short is always the same.
+        let addresses = |family| {
+            let endpoints = self
+                .store
+                .slices_with(self.key, family)
+                .flat_map(|it| &it.endpoints);
+            endpoints.map(|endpoint| endpoint.address)
+        };
+        Record::of_families(addresses(Feature::V4), addresses(Feature::V6))
     }
 
     /// The addresses of `<label>.<service>`.
     pub(super) fn host(&self, label: &str) -> Option<Record> {
         let (address, naming) = (undashed(label), self.naming());
-        let slices = self.slices.iter();
+        let slices = self.store.slices_naming(self.key, label).into_iter();
         let named: Vec<_> = slices
             .flat_map(|slice| slice.named(label, address, naming))
             .collect();
@@ -80,7 +89,7 @@ impl Headless<'_> {
         // `host` and `for_each_host` must cut a long list at the same place.
         let mut sorted: Vec<_> = addresses.collect();
         sorted.sort_unstable();
-        Record::of_addresses(sorted)
+        Record::of_addresses(sorted.iter().copied())
     }
 
     /// The SRV records of the Service's own name, or of `<labels>.<service>`.
@@ -91,7 +100,8 @@ impl Headless<'_> {
         };
         let (mut ports, mut extra) = (Vec::new(), Vec::new());
         let mut pairs = 0;
-        for slice in &self.slices {
+        self.store.slices_with(self.key, Feature::Ports).next()?;
+        for slice in self.store.slices_of(self.key) {
             let matching = slice.ports.iter().filter(|port| {
                 wanted.is_none_or(|(name, protocol)| {
                     port.name.eq_ignore_ascii_case(name) && port.protocol.as_str() == protocol

@@ -10,6 +10,7 @@ use super::headless::{Headless, port_key, target};
 use super::record::insert_sorted;
 use super::reply::{Question, Reply, judge};
 use super::slice::Slice;
+use super::slice_index::Feature;
 use super::{Level, Record, RecordKey, Rules, Stem, Zone, address_of_reverse};
 use crate::k8s::objects::{Endpoint, Key, ServiceKind};
 
@@ -96,8 +97,12 @@ impl Zone {
         self.store.is_headless(service)
     }
 
-    /// Whether a headless Service has a ready endpoint with this address. Unknown at `pod-a`.
+    /// Whether a headless Service has a ready endpoint with this address, or one that was let go may.
+    /// Unknown at `pod-a`.
     pub fn is_headless_endpoint(&self, address: IpAddr) -> bool {
+        if !self.let_go.is_empty() && self.store.may_be_pod(address) {
+            return true;
+        }
         let mut services = self
             .store
             .endpoints_with(address)
@@ -161,12 +166,11 @@ impl Zone {
 
     /// The Service, if it is headless and its records can be predicted.
     fn headless<'a>(&'a self, rules: &'a Rules, key: &'a Key) -> Option<Headless<'a>> {
-        if !self.store.is_headless(key) {
-            return None;
-        }
-        let slices: Vec<_> = self.store.slices_of(key).collect();
-        let doubtful = slices.iter().any(|slice| slice.is_doubtful(self.naming()));
-        (!doubtful).then_some(Headless { rules, key, slices })
+        let store = &self.store;
+        let predictable = store.is_headless(key)
+            && !self.let_go.contains(&key.name)
+            && store.slices_with(key, Feature::Doubtful).next().is_none();
+        predictable.then_some(Headless { rules, key, store })
     }
 
     /// The keys of the records to which all of a Service's endpoints add.
@@ -193,7 +197,8 @@ impl Zone {
         address: IpAddr,
         endpoints: impl Iterator<Item = (&'a Slice, &'a Endpoint)>,
     ) -> Option<Record> {
-        if self.store.is_cluster_ip(address) {
+        // A Service that was let go may have any address too.
+        if self.store.is_cluster_ip(address) || !self.let_go.is_empty() {
             return None;
         }
         let mut targets = Vec::new();

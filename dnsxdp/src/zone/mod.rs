@@ -11,6 +11,7 @@ mod record;
 mod reply;
 mod rules;
 mod slice;
+mod slice_index;
 mod store;
 mod style;
 #[cfg(test)]
@@ -23,6 +24,10 @@ pub use reply::{Question, Reply, is_cached_type, judge};
 pub use rules::{Level, Options, Rules};
 pub use style::ReplyStyle;
 
+use std::collections::HashSet;
+
+use compact_str::CompactString;
+
 use crate::k8s::objects::{Change, EndpointSlice, Service};
 
 /// Until it has rules, a zone only stores objects: it has no records, and no change touches any.
@@ -30,6 +35,8 @@ use crate::k8s::objects::{Change, EndpointSlice, Service};
 pub struct Zone {
     rules: Option<Rules>,
     store: store::Store,
+    /// The slices of every Service with one of these names are unknown, in any namespace.
+    let_go: HashSet<CompactString>,
 }
 
 impl Zone {

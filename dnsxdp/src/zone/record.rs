@@ -65,17 +65,43 @@ impl SrvTarget {
 
 impl Record {
     /// The record of a name with these addresses, if it has any.
-    pub(super) fn of_addresses(addresses: impl IntoIterator<Item = IpAddr>) -> Option<Self> {
-        let (mut v4, mut v6) = (Vec::new(), Vec::new());
-        for address in addresses {
-            match address {
-                IpAddr::V4(address) if v4.len() <= MAX_V4 => insert_sorted(&mut v4, address),
-                IpAddr::V6(address) if v6.len() <= MAX_V6 => insert_sorted(&mut v6, address),
-                _ => {}
-            }
-        }
+    pub(super) fn of_addresses(
+        addresses: impl IntoIterator<Item = IpAddr> + Clone,
+    ) -> Option<Self> {
+        Self::of_families(addresses.clone(), addresses)
+    }
+
+    /// Takes each family from its own source, and reads no further once that family is cut.
+    pub(super) fn of_families(
+        with_v4: impl IntoIterator<Item = IpAddr>,
+        with_v6: impl IntoIterator<Item = IpAddr>,
+    ) -> Option<Self> {
+        let v4 = first_distinct(with_v4, MAX_V4 + 1, |address| match address {
+            IpAddr::V4(address) => Some(address),
+            IpAddr::V6(_) => None,
+        });
+        let v6 = first_distinct(with_v6, MAX_V6 + 1, |address| match address {
+            IpAddr::V4(_) => None,
+            IpAddr::V6(address) => Some(address),
+        });
         (!v4.is_empty() || !v6.is_empty()).then_some(Self::Addresses { v4, v6 })
     }
+}
+
+/// The first `count` different addresses that `pick` takes, sorted.
+fn first_distinct<T: Ord>(
+    addresses: impl IntoIterator<Item = IpAddr>,
+    count: usize,
+    pick: fn(IpAddr) -> Option<T>,
+) -> Vec<T> {
+    let mut list = Vec::new();
+    for address in addresses.into_iter().filter_map(pick) {
+        insert_sorted(&mut list, address);
+        if list.len() == count {
+            break;
+        }
+    }
+    list
 }
 
 /// Adds `item` to a short sorted list, unless it is there.

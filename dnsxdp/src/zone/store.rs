@@ -3,16 +3,23 @@
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use slab::Slab;
 
 use super::slice::{Naming, Slice};
+use super::slice_index::{Feature, SliceIndex};
 use crate::k8s::objects::{Endpoint, Key, ServiceKind};
 
 /// An address, the id of a slice that has it, and its index there. Small, as each endpoint has one.
 type AddressEntry = (IpAddr, u32, u32);
 
+/// A Service with more slices than this has an index.
+const MAX_UNINDEXED: usize = 2;
+
 #[derive(Default)]
 pub(super) struct Store {
+    /// The order of each slice's endpoints, and the labels in the indexes.
+    naming: Naming,
     services: HashMap<Key, ServiceKind>,
     /// How many Services claim each cluster IP. Only manifests can make it more than one.
     cluster_ips: HashMap<IpAddr, usize>,
@@ -20,6 +27,7 @@ pub(super) struct Store {
     slice_ids: HashMap<Key, usize>,
     /// The slices that name each Service, whether or not it exists, in the order of their names.
     service_slices: HashMap<Key, Vec<usize>>,
+    indexes: HashMap<Key, SliceIndex>,
     /// The endpoints by address. Kept only while PTR is answered.
     by_address: Option<BTreeSet<AddressEntry>>,
 }
@@ -37,6 +45,19 @@ impl Store {
         self.cluster_ips.contains_key(&address)
     }
 
+    /// Whether the address is no cluster IP, and is private or in the wider network of some endpoint.
+    pub(super) fn may_be_pod(&self, address: IpAddr) -> bool {
+        let (private, prefix) = match address {
+            IpAddr::V4(address) => (address.is_private(), 8),
+            IpAddr::V6(address) => (address.is_unique_local(), 32),
+        };
+        let network = IpNet::new_assert(address, prefix);
+        let range = (network.network(), 0, 0)..=(network.broadcast(), u32::MAX, u32::MAX);
+        let near =
+            || (self.by_address.as_ref()).is_some_and(|all| all.range(range).next().is_some());
+        !self.is_cluster_ip(address) && (private || near())
+    }
+
     pub(super) fn slice(&self, key: &Key) -> Option<&Slice> {
         self.slice_ids.get(key).map(|&id| &self.slices[id])
     }
@@ -48,6 +69,31 @@ impl Store {
     pub(super) fn slices_of(&self, service: &Key) -> impl Iterator<Item = &Slice> + use<'_> {
         let ids = self.service_slices.get(service).into_iter().flatten();
         ids.map(|&id| &self.slices[id])
+    }
+
+    /// The Service's slices that have `feature`, in the order of their names.
+    pub(super) fn slices_with(
+        &self,
+        service: &Key,
+        feature: Feature,
+    ) -> impl Iterator<Item = &Slice> + use<'_> {
+        let may_have = self
+            .indexes
+            .get(service)
+            .is_none_or(|index| index.has(feature));
+        let slices = may_have
+            .then(|| self.slices_of(service))
+            .into_iter()
+            .flatten();
+        slices.filter(move |slice| feature.is_in(slice, self.naming))
+    }
+
+    /// The Service's slices that may have an endpoint with this first label.
+    pub(super) fn slices_naming(&self, service: &Key, label: &str) -> Vec<&Slice> {
+        match self.indexes.get(service) {
+            Some(index) => index.ids_with(label).map(|id| &self.slices[id]).collect(),
+            None => self.slices_of(service).collect(),
+        }
     }
 
     /// Each endpoint with this address, and its slice.
@@ -94,15 +140,49 @@ impl Store {
         old
     }
 
-    /// Adds a slice whose key is not in the store.
-    pub(super) fn insert_slice(&mut self, slice: Slice) {
+    /// Adds a slice, or replaces the one with its key.
+    pub(super) fn put_slice(&mut self, slice: Slice) {
+        match self.slice_ids.get(&slice.key) {
+            Some(&id) if self.slices[id].service == slice.service => self.replace_slice(id, slice),
+            _ => {
+                self.remove_slice(&slice.key);
+                self.insert_slice(slice);
+            }
+        }
+    }
+
+    /// Leaves alone the entries of the endpoints that stay, which are most.
+    fn replace_slice(&mut self, id: usize, new: Slice) {
+        let old = std::mem::replace(&mut self.slices[id], new);
+        let new = &self.slices[id];
+        if let Some(index) = new.service.as_ref().and_then(|it| self.indexes.get_mut(it)) {
+            index.update(id, Some(&old), Some(new), self.naming);
+        }
+        if let Some(by_address) = &mut self.by_address {
+            let lacks = |slice: &Slice, &(address, _, place): &AddressEntry| {
+                (slice.endpoints.get(place as usize)).is_none_or(|it| it.address != address)
+            };
+            for entry in address_entries(id, &old).filter(|entry| lacks(new, entry)) {
+                by_address.remove(&entry);
+            }
+            by_address.extend(address_entries(id, new).filter(|entry| lacks(&old, entry)));
+        }
+    }
+
+    fn insert_slice(&mut self, slice: Slice) {
         let id = self.slices.insert(slice);
         let slice = &self.slices[id];
         self.slice_ids.insert(slice.key.clone(), id);
         if let Some(service) = &slice.service {
-            let service_slices = self.service_slices.entry(service.clone()).or_default();
-            let place = service_slices.partition_point(|&other| self.slices[other].key < slice.key);
-            service_slices.insert(place, id);
+            let ids = self.service_slices.entry(service.clone()).or_default();
+            let place = ids.partition_point(|&other| self.slices[other].key < slice.key);
+            ids.insert(place, id);
+            if let Some(index) = self.indexes.get_mut(service) {
+                index.update(id, None, Some(slice), self.naming);
+            } else if ids.len() > MAX_UNINDEXED {
+                self.indexes
+                    .insert(service.clone(), index_of(ids, &self.slices, self.naming));
+            }
         }
         if let Some(by_address) = &mut self.by_address {
             by_address.extend(address_entries(id, slice));
@@ -120,6 +200,9 @@ impl Store {
             service_slices.retain(|&other| other != id);
             if service_slices.is_empty() {
                 self.service_slices.remove(service);
+                self.indexes.remove(service);
+            } else if let Some(index) = self.indexes.get_mut(service) {
+                index.update(id, Some(&slice), None, self.naming);
             }
         }
         if let Some(by_address) = &mut self.by_address {
@@ -129,11 +212,16 @@ impl Store {
         }
     }
 
-    /// Brings the order of endpoints, and the index of addresses, in line with new rules.
+    /// Brings the order of endpoints, and the indexes, in line with new rules.
     pub(super) fn reindex(&mut self, naming: Naming, index_addresses: bool) {
         self.by_address = None;
         for (_, slice) in &mut self.slices {
             slice.sort(naming);
+        }
+        if std::mem::replace(&mut self.naming, naming) != naming {
+            for (service, index) in &mut self.indexes {
+                *index = index_of(&self.service_slices[service], &self.slices, naming);
+            }
         }
         if index_addresses {
             let slices = self.slices.iter();
@@ -147,6 +235,14 @@ pub(super) fn cluster_ips(kind: Option<&ServiceKind>) -> &[IpAddr] {
         Some(ServiceKind::ClusterIp(addresses)) => addresses,
         _ => &[],
     }
+}
+
+fn index_of(ids: &[usize], slices: &Slab<Slice>, naming: Naming) -> SliceIndex {
+    let mut index = SliceIndex::default();
+    for &id in ids {
+        index.update(id, None, Some(&slices[id]), naming);
+    }
+    index
 }
 
 fn address_entries(id: usize, slice: &Slice) -> impl Iterator<Item = AddressEntry> {

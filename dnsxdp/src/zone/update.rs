@@ -1,6 +1,6 @@
 //! Applies changes, and lists the keys whose records they may have changed.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::headless::port_key;
 use super::slice::Slice;
@@ -43,6 +43,24 @@ impl Zone {
                 for slice in slices {
                     self.put_slice(slice, touched);
                 }
+            }
+        }
+    }
+
+    /// Says which Services' slices are unknown for now. They and their namesakes have no records,
+    /// and no address has a PTR record.
+    pub fn set_let_go(&mut self, services: &BTreeSet<Key>, touched: &mut Vec<RecordKey>) {
+        let names = services.iter().map(|service| service.name.clone());
+        let old = std::mem::replace(&mut self.let_go, names.collect());
+        for service in self.store.services().keys() {
+            if old.contains(&service.name) != self.let_go.contains(&service.name) {
+                self.touch_service(service, touched);
+                self.touch_cached(service, touched);
+            }
+        }
+        if old.is_empty() != self.let_go.is_empty() {
+            for (_, endpoint) in self.store.endpoints_by_address() {
+                self.touch(Some(RecordKey::Ptr(endpoint.address)), touched);
             }
         }
     }
@@ -109,8 +127,7 @@ impl Zone {
                 }
             }
         }
-        self.store.remove_slice(&new.key);
-        self.store.insert_slice(new);
+        self.store.put_slice(new);
     }
 
     fn delete_slice(&mut self, key: &Key, touched: &mut Vec<RecordKey>) {

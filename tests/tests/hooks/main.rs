@@ -11,6 +11,7 @@ mod memory;
 mod neighbours;
 mod netkit;
 mod nics;
+mod other_policies;
 mod pass_log;
 mod pods;
 mod policy;

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use dnsxdp_tests::{
-    Agent, Client, ControlPlane, DNS_V4, RecordType, Shared, dns, eventually, scenarios, tools,
+    Agent, Client, ControlPlane, DNS_V4, Metrics, RecordType, Shared, dns, eventually, scenarios,
+    tools,
 };
 use serde_json::{Value, json};
 
@@ -15,14 +16,15 @@ use crate::scene::{NAME, Scene, answered, print_spread, scaled, wait_answered, w
 
 static CLUSTER: Shared<Cluster> = Shared::new(Cluster::start);
 
-struct Cluster {
-    agent: Agent,
-    plane: ControlPlane,
+pub struct Cluster {
+    pub agent: Agent,
+    /// Its unprivileged user, as whom the agent runs, has the chart's role.
+    pub plane: ControlPlane,
     /// The pods `shop/a` and `shop/b`, each labelled `app` with its name.
-    a: Client,
+    pub a: Client,
     b: Client,
     uplink: Client,
-    scene: Scene,
+    pub scene: Scene,
 }
 
 scenarios! {
@@ -31,13 +33,14 @@ scenarios! {
     a_finished_or_deleted_pod_is_not_answered,
     an_egress_policy_must_allow_dns,
     an_ingress_policy_on_the_dns_pods_must_admit_the_client,
+    the_dns_pods_are_watched_only_while_a_verdict_needs_them,
     the_label_opts_out,
     a_forged_address_gains_nothing,
     under_opt_in_only_labelled_pods_are_hooked,
 }
 
 /// Each scenario starts with all three clients answered, and must leave them so.
-fn with_everyone_answered(scenario: fn(&mut Cluster) -> Result<()>) -> Result<()> {
+pub fn with_everyone_answered(scenario: impl FnOnce(&mut Cluster) -> Result<()>) -> Result<()> {
     CLUSTER.exclusively(|cluster| {
         cluster.expect([true, true, true])?;
         scenario(cluster).with_context(|| cluster.agent.logs())?;
@@ -146,6 +149,36 @@ fn an_ingress_policy_on_the_dns_pods_must_admit_the_client(cluster: &mut Cluster
     cluster.delete(&policy)
 }
 
+fn the_dns_pods_are_watched_only_while_a_verdict_needs_them(cluster: &mut Cluster) -> Result<()> {
+    let is_watched = |expected: bool| {
+        eventually(&format!("a watch on the DNS pods is {expected}"), || {
+            let metrics = Metrics(cluster.plane.kubectl("get --raw /metrics")?);
+            let watches = r#"apiserver_longrunning_requests{resource="pods",scope="namespace"}"#;
+            ensure!((metrics.count(watches).unwrap_or(0) > 0) == expected);
+            Ok(())
+        })
+    };
+    let to_dns = |labels| {
+        let peer = json!({"namespaceSelector": {}, "podSelector": {"matchLabels": labels}});
+        json!({"policyTypes": ["Egress"], "egress": [{"to": [peer]}]})
+    };
+    let deny = cluster.isolate_a()?;
+    is_watched(false)?;
+    // The Service's selector has the first label, and only the pod itself the second.
+    for (labels, watched) in [
+        (json!({"k8s-app": "kube-dns"}), false),
+        (json!({"tier": "dns"}), true),
+    ] {
+        let allow = cluster.create_policy("shop", "allow", &to_dns(labels))?;
+        cluster.expect([true, true, true])?;
+        is_watched(watched)?;
+        cluster.delete(&allow)?;
+        cluster.expect([false, true, true])?;
+    }
+    is_watched(false)?;
+    cluster.delete(&deny)
+}
+
 fn the_label_opts_out(cluster: &mut Cluster) -> Result<()> {
     cluster.label("shop", &json!("false"))?;
     cluster.expect([false, false, true])?;
@@ -184,7 +217,7 @@ fn a_forged_address_gains_nothing(cluster: &mut Cluster) -> Result<()> {
 }
 
 fn under_opt_in_only_labelled_pods_are_hooked(cluster: &mut Cluster) -> Result<()> {
-    cluster.restart_agent("opt-in")?;
+    cluster.restart_agent(&["--clients=opt-in"])?;
     ensure!(cluster.agent.metric("dnsxdp_hooks")? == 1);
     cluster.expect([false, false, true])?;
     cluster.label("shop/pods/a", &json!("true"))?;
@@ -197,7 +230,7 @@ fn under_opt_in_only_labelled_pods_are_hooked(cluster: &mut Cluster) -> Result<(
     cluster.delete(&deny)?;
     cluster.label("shop/pods/a", &Value::Null)?;
     cluster.label("shop", &Value::Null)?;
-    cluster.restart_agent("all")
+    cluster.restart_agent(&[])
 }
 
 impl Cluster {
@@ -209,6 +242,7 @@ impl Cluster {
             scene.add_client()?,
         );
         let plane = ControlPlane::start(&scene.netns)?;
+        plane.add_chart_role()?;
         plane.create_namespace("shop")?;
         plane.create_namespace("statefulset")?;
         plane.apply(&fs::read_to_string(
@@ -225,7 +259,7 @@ impl Cluster {
             let pod = create_pod(&plane, "shop", name, "here", &json!({"app": name}))?;
             report_addresses(&plane, &pod, client)?;
         }
-        let agent = start_agent(&scene, &plane, "all")?;
+        let agent = start_agent(&scene, &plane, &[])?;
         Ok(Self {
             agent,
             plane,
@@ -236,14 +270,14 @@ impl Cluster {
         })
     }
 
-    fn restart_agent(&mut self, clients: &str) -> Result<()> {
+    pub fn restart_agent(&mut self, flags: &[&str]) -> Result<()> {
         self.scene.stop_cleanly(&mut self.agent)?;
-        self.agent = start_agent(&self.scene, &self.plane, clients)?;
+        self.agent = start_agent(&self.scene, &self.plane, flags)?;
         Ok(())
     }
 
     /// Waits until the kernel answers exactly the expected ones of `a`, `b` and the uplink.
-    fn expect(&self, expected: [bool; 3]) -> Result<()> {
+    pub fn expect(&self, expected: [bool; 3]) -> Result<()> {
         eventually(&format!("the answered are {expected:?}"), || {
             let found = [
                 answered(&self.a)?,
@@ -275,26 +309,22 @@ impl Cluster {
         self.plane.api.patch(&path, &change).map(drop)
     }
 
-    fn delete(&self, path: &str) -> Result<()> {
+    pub fn delete(&self, path: &str) -> Result<()> {
         let at_once = format!("{path}?gracePeriodSeconds=0");
         self.plane.api.delete(&at_once).map(drop)
     }
 }
 
-fn start_agent(scene: &Scene, plane: &ControlPlane, clients: &str) -> Result<Agent> {
+fn start_agent(scene: &Scene, plane: &ControlPlane, flags: &[&str]) -> Result<Agent> {
     Agent::wrapped(scene, &LEAST_PRIVILEGE)?
-        .kubeconfig(plane.admin_kubeconfig())
+        .kubeconfig(plane.unprivileged_kubeconfig())
         .args([
             "--node-name=here",
             "--interface=veth0",
             "--pod-interfaces=*",
         ])
-        .args([
-            "--cluster-domain=cluster.local",
-            "--ttl=5",
-            "--clients",
-            clients,
-        ])
+        .args(["--cluster-domain=cluster.local", "--ttl=5"])
+        .args(flags)
         .start()
 }
 

@@ -1,52 +1,77 @@
-//! What one node's agent costs the API server. The long form prints the manual's figures.
+//! What one node's agent costs the API server. The long forms print the manual's figures.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use dnsxdp_tests::objects::{Endpoint, Object, Service};
-use dnsxdp_tests::{Agent, eventually, eventually_within, scenarios, soak};
+use dnsxdp_tests::{Agent, scenarios, soak};
 use serde_json::json;
 
-use crate::cluster::{CLUSTER, Cluster};
-use crate::support::{address, gets_answered, is_answered, run_pod};
+use crate::metered::{FIRST_POD, Metered, comes_from_kernel, exclusively, from_kernel};
+use crate::support::address;
 
-/// The agent's requests to the API server so far, and the bytes that it received.
-fn cost(agent: &Agent) -> Result<(u64, u64)> {
-    let metrics = agent.metrics()?;
-    let requests = metrics.count("dnsxdp_api_requests_total")?;
-    Ok((requests, metrics.count("dnsxdp_api_received_bytes_total")?))
-}
-
-/// Runs `work`, prints what it cost each agent, and returns the bytes.
-fn measure(what: &str, agents: [&Agent; 2], work: impl FnOnce() -> Result<()>) -> Result<[u64; 2]> {
-    let (before, start) = ([cost(agents[0])?, cost(agents[1])?], Instant::now());
-    work()?;
-    let mut bytes = [0; 2];
-    for (index, flags) in ["no flags", "--selector"].into_iter().enumerate() {
-        let after = cost(agents[index])?;
-        bytes[index] = after.1 - before[index].1;
-        let (requests, time) = (after.0 - before[index].0, start.elapsed());
-        println!(
-            "{what}, {flags}: {requests} requests and {} bytes in {time:.0?}",
-            bytes[index]
-        );
-    }
-    Ok(bytes)
-}
+const BYTES: &str = "dnsxdp_api_received_bytes_total";
 
 scenarios! {
     { in_a_cluster: exclusively() }
-    soak_a_selector_keeps_a_jobs_changes_off_the_wire,
-    soak_lists_are_paged_and_compressed,
+    soak_an_idle_agent_keeps_one_connection_and_asks_little,
+    soak_a_start_reads_nothing_from_etcd,
+    a_job_of_100_pods_is_followed_throughout,
+    soak_a_large_job_is_let_go,
 }
 
-/// Another scenario's changes would count as cost.
-fn exclusively(scenario: fn(&Cluster) -> Result<()>) -> Result<()> {
-    CLUSTER.exclusively(|cluster| scenario(cluster))
+fn soak_an_idle_agent_keeps_one_connection_and_asks_little(cluster: &Metered) -> Result<()> {
+    let (seconds, slack) = if soak() { (600, 0) } else { (30, 3) };
+    let earlier = cluster.audit_log()?.len();
+    let (agent, _client) = cluster.agent()?;
+    let agent = agent.args(["--answer=cluster"]).start()?;
+    // Let the long watches open.
+    thread::sleep(Duration::from_secs(5));
+    let counts = || -> Result<[u64; 2]> {
+        let requests = cluster
+            .audit_log()?
+            .matches(r#""stage":"RequestReceived""#)
+            .count();
+        Ok([
+            requests as u64,
+            agent.metric("dnsxdp_upstream_queries_total")?,
+        ])
+    };
+    let before = counts()?;
+    thread::sleep(Duration::from_secs(seconds));
+    let after = counts()?;
+    let [requests, queries] = [0, 1].map(|it| after[it] - before[it]);
+    println!("idle for {seconds} s: {requests} requests, {queries} queries to the cluster's DNS");
+    let log = cluster.audit_log()?.split_off(earlier);
+    ensure!(
+        (1..=seconds / 10 + slack).contains(&requests),
+        "{requests} requests: {log}"
+    );
+    ensure!(queries <= seconds / 20 + slack, "{queries} queries");
+    ensure!(
+        agent.metric("dnsxdp_lease_remaining_seconds")? > 0 && !agent.logs().contains("run out")
+    );
+
+    assert_eq!(agent.metric("dnsxdp_api_connections_total")?, 1);
+    let sockets = cluster.node.netns.run("ss --tcp --processes dport 6443")?;
+    assert_eq!(
+        sockets.matches(&format!("pid={},", agent.pid())).count(),
+        1,
+        "{sockets}"
+    );
+    let mut of_pods = log
+        .lines()
+        .filter(|line| line.contains("/pods?"))
+        .peekable();
+    ensure!(
+        of_pods.peek().is_some() && of_pods.all(|line| line.contains("spec.nodeName")),
+        "{log}"
+    );
+    Ok(())
 }
 
-fn soak_lists_are_paged_and_compressed(cluster: &Cluster) -> Result<()> {
+fn soak_a_start_reads_nothing_from_etcd(cluster: &Metered) -> Result<()> {
     let services: u32 = if soak() { 1500 } else { 80 };
     let api = &cluster.plane.api;
     cluster.plane.create_namespace("large")?;
@@ -75,84 +100,75 @@ fn soak_lists_are_paged_and_compressed(cluster: &Cluster) -> Result<()> {
         plain += cluster.plane.kubectl(&format!("get --raw {path}"))?.len() as u64;
     }
 
-    let (agent, client) = cluster.agent()?;
+    let from_etcd = || -> Result<u64> {
+        let metrics = cluster.server_metrics()?;
+        // The server's own controllers list Services from etcd now and then.
+        let fetched = "apiserver_storage_list_fetched_objects_total";
+        let kinds = ["endpointslices", "pods", "networkpolicies"];
+        let counts = kinds.map(|kind| metrics.count(&format!(r#"{fetched}{{resource="{kind}"}}"#)));
+        counts.into_iter().sum()
+    };
+
+    let (before, (agent, client)) = (from_etcd()?, cluster.agent()?);
     let agent = agent.start()?;
-    let (requests, bytes) = cost(&agent)?;
+    let (requests, bytes) = (
+        agent.metric("dnsxdp_api_requests_total")?,
+        agent.metric(BYTES)?,
+    );
     println!(
         "start with {services}00 more endpoints: {requests} requests, {bytes} bytes for {plain} of JSON"
     );
+    assert_eq!(from_etcd()?, before);
     ensure!(bytes < plain / 3, "{bytes} bytes for {plain}");
     for number in 0..services {
         let name = format!("s{number}-99.s{number}.large.svc.cluster.local");
-        is_answered(&client, &name, number * 100 + 99)?;
+        ensure!(from_kernel(&client, &name, number * 100 + 99)?);
     }
+    let slices = Service::headless("large", "any")
+        .slice("0", [])
+        .collection();
+    api.delete(&slices)?;
+    api.delete("/api/v1/namespaces/large/services").map(drop)
+}
+
+/// Returns the agent, and the bytes that it received until it answered for every pod.
+fn during_a_job(cluster: &Metered, name: &str, pods: u32, flags: &[&str]) -> Result<(Agent, u64)> {
+    let (agent, client) = cluster.agent()?;
+    let agent = agent.args(flags).start()?;
+    let (before, start) = (agent.metric(BYTES)?, Instant::now());
+    let names = cluster.run_job(name, pods)?;
+    let started = start.elapsed();
+    for (number, name) in (FIRST_POD..).zip(&names) {
+        comes_from_kernel(&client, name, number)?;
+    }
+    let (bytes, later) = (
+        agent.metric(BYTES)? - before,
+        start.elapsed().saturating_sub(started),
+    );
+    println!(
+        "a Job of {pods} pods started in {started:.0?}, was answered {later:.0?} later, and took {bytes} bytes"
+    );
+    (cluster.plane.api).delete(&format!("/api/v1/namespaces/default/services/{name}"))?;
+    Ok((agent, bytes))
+}
+
+fn a_job_of_100_pods_is_followed_throughout(cluster: &Metered) -> Result<()> {
+    let (agent, _) = during_a_job(cluster, "small", 100, &[])?;
+    ensure!(!agent.logs().contains("letting go"), "{}", agent.logs());
     Ok(())
 }
 
-fn soak_a_selector_keeps_a_jobs_changes_off_the_wire(cluster: &Cluster) -> Result<()> {
-    let pods: u32 = if soak() { 5000 } else { 30 };
-    let api = &cluster.plane.api;
-    let ((all, client), (selecting, _unused)) = (cluster.agent()?, cluster.agent()?);
-    let (all, selecting) = (all.start()?, selecting.args(["--selector=app=db"]).start()?);
-    if soak() {
-        measure("idle", [&all, &selecting], || {
-            thread::sleep(Duration::from_mins(2));
-            Ok(())
-        })?;
-    }
-
-    let what = format!("a Job of {pods} pods");
-    let [whole, selected] = measure(&what, [&all, &selecting], || {
-        cluster.plane.apply(&job(pods))?;
-        let list = "/api/v1/namespaces/default/pods";
-        let made = eventually_within(Duration::from_mins(20), "the Job has its pods", || {
-            let job = api.get("/apis/batch/v1/namespaces/default/jobs/train")?;
-            ensure!(job["status"]["active"] == pods, "{}", job["status"]);
-            cluster
-                .plane
-                .kubectl(&format!("get --raw {list}?labelSelector=job-name=train"))
-        })?;
-        let made: serde_json::Value = serde_json::from_str(&made)?;
-        let mut names = Vec::new();
-        for (number, pod) in (0..).zip(made["items"].as_array().into_iter().flatten()) {
-            let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
-            let name = text(&pod["metadata"]["name"]);
-            eventually("the pod runs", || {
-                run_pod(api, "default", &name, 200_000 + number)
-            })?;
-            names.push(text(&pod["spec"]["hostname"]) + ".train.default.svc.cluster.local");
-        }
-        assert_eq!(names.len(), pods as usize);
-        let mut each = (200_000..).zip(names);
-        each.try_for_each(|(number, name)| gets_answered(&client, &name, number))
-    })?;
+fn soak_a_large_job_is_let_go(cluster: &Metered) -> Result<()> {
+    let (pods, flags, most): (_, &[&str], _) = if soak() {
+        (5000, &[], 6_000_000)
+    } else {
+        (60, &["--churn-limit=16KiB"], 100_000)
+    };
+    let (agent, bytes) = during_a_job(cluster, "large", pods, flags)?;
     ensure!(
-        selected < whole / 3,
-        "{selected} bytes with a selector, {whole} without"
+        agent.logs().contains("letting go") && bytes <= most,
+        "{bytes} bytes: {}",
+        agent.logs()
     );
     Ok(())
-}
-
-fn job(pods: u32) -> String {
-    format!(
-        "apiVersion: v1
-kind: Service
-metadata: {{name: train, namespace: default}}
-spec: {{clusterIP: None, selector: {{job-name: train}}}}
----
-apiVersion: batch/v1
-kind: Job
-metadata: {{name: train, namespace: default}}
-spec:
-  completionMode: Indexed
-  completions: {pods}
-  parallelism: {pods}
-  template:
-    spec:
-      subdomain: train
-      nodeName: elsewhere
-      restartPolicy: Never
-      containers: [{{name: train, image: none}}]
-"
-    )
 }

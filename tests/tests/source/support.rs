@@ -34,9 +34,13 @@ impl Rig {
 /// An agent that serves only `client`, as an uplink, so that several can share a node and an API
 /// server.
 pub fn agent_for(node: &Node, client: &Client) -> Result<AgentBuilder> {
+    agent_with(Hook::NativeXdp, node, client)
+}
+
+pub fn agent_with(hook: Hook, node: &Node, client: &Client) -> Result<AgentBuilder> {
     let pins = node.bpffs.path().join(&client.interface);
     Ok(Agent::on(node)?
-        .hook(Hook::NativeXdp, client)
+        .hook(hook, client)
         .dns_addresses()
         .args([Path::new("--pin-dir"), &pins]))
 }

@@ -7,9 +7,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::output::{self, Escaped, FINDING, TROUBLE};
-use crate::config::{self, AnswerConfig, AnswerFlags};
+use super::pinned;
+use crate::config::{self, AnswerConfig, AnswerFlags, PinDirFlag};
 use crate::explain::{self, Objects, PodName, Request, Subject, Verdict};
-use crate::k8s;
+use crate::k8s::{self, objects::Key};
+use crate::kernel::Inspector;
 
 const DISAGREES: u8 = 3;
 
@@ -50,7 +52,17 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
+    pins: PinDirFlag,
+
+    #[command(flatten)]
     agent: AnswerFlags,
+}
+
+/// The Services that this node's agent has let go. Most callers are on no node, and get none.
+fn let_go(pins: &PinDirFlag) -> Vec<Key> {
+    let report = Inspector::open(&pins.pin_dir).and_then(|it| pinned::report(&it));
+    let services = report.map(|it| it.source.let_go).unwrap_or_default();
+    services.iter().filter_map(|it| it.parse().ok()).collect()
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
@@ -75,7 +87,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         from: args.from,
         srv: args.srv,
     };
-    let diagnosis = explain::explain(request, agent, objects).await?;
+    let diagnosis = explain::explain(request, agent, objects, let_go(&args.pins)).await?;
     output::print(&diagnosis, args.json, render::diagnosis)?;
     Ok(ExitCode::from(match diagnosis.verdict {
         Verdict::Resolves => 0,

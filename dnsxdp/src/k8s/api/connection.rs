@@ -1,97 +1,36 @@
-//! The client for the API server: its credentials, its proxy, its time limits and its counters.
+//! The one connection to the API server: its time limits, its renewal and its counters.
 
 use std::{
-    env,
+    net::SocketAddr,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::atomic::{AtomicBool, Ordering},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
+use anyhow::Result;
+use http::{Request, Response, StatusCode, Version, header};
 use http_body_util::BodyExt;
 use hyper::body::Bytes;
-use kube::{
-    Client, Config,
-    client::Body,
-    config::{KubeConfigOptions, Kubeconfig},
-    core::Status,
-};
+use hyper_util::client::legacy::connect::{CaptureConnection, HttpInfo, capture_connection};
+use kube::{Client, client::Body, core::Status};
+use sync_wrapper::SyncWrapper;
 use tokio::time::{Instant, timeout_at};
 
-use super::error::ApiError;
+use super::{
+    credentials::{configure, origin},
+    error::ApiError,
+    transport,
+};
 use crate::k8s::{metrics::Metrics, objects::printable};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Reading the credentials may run a program, so a burst of 401 replies reloads them only once.
 const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 const MAX_ERROR_BYTES: usize = 16 << 10;
 
-/// A client for `kubeconfig`; without one, for the pod's service account, else for the user's own
-/// kubeconfig.
-pub async fn client(kubeconfig: Option<&Path>) -> Result<Client> {
-    build(configure(kubeconfig).await?)
-}
-
-async fn configure(kubeconfig: Option<&Path>) -> Result<Config> {
-    let options = KubeConfigOptions::default();
-    let mut config = if let Some(path) = kubeconfig {
-        let load =
-            async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
-        let loaded = load.await.map_err(|error| first_line(&error));
-        loaded.with_context(|| format!("can't use --kubeconfig {}", path.display()))?
-    } else {
-        // `incluster_env` takes the server's IP address from the environment, so it needs no DNS.
-        match Config::incluster_env() {
-            Ok(config) => config,
-            Err(in_pod) => Config::from_kubeconfig(&options).await.map_err(|error| {
-                if env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
-                    first_line(&in_pod).context(
-                        "can't use the pod's service account; set automountServiceAccountToken: \
-                         true, or give --kubeconfig FILE",
-                    )
-                } else {
-                    first_line(&error).context(
-                        "found no cluster; give --kubeconfig FILE, or --manifests PATH to run \
-                         without one",
-                    )
-                }
-            })?,
-        }
-    };
-    config.connect_timeout = Some(CONNECT_TIMEOUT);
-    let agent = HeaderValue::from_static(concat!("dnsxdp/", env!("CARGO_PKG_VERSION")));
-    config.headers.push((header::USER_AGENT, agent));
-    Ok(config)
-}
-
-/// Keeps only an error's first line: a YAML error goes on to quote the kubeconfig, with its secrets.
-fn first_line(error: &impl ToString) -> anyhow::Error {
-    let text = error.to_string();
-    anyhow::Error::msg(printable(text.lines().next().unwrap_or_default()))
-}
-
-fn build(config: Config) -> Result<Client> {
-    Client::try_from(config).map_err(|error| match error {
-        // kube's message quotes the URL, with any password in it.
-        kube::Error::ProxyProtocolUnsupported { .. } => anyhow::anyhow!(
-            "can't use the proxy in the kubeconfig's proxy-url or in HTTPS_PROXY; start its URL \
-             with http://, https:// or socks5://"
-        ),
-        _ => first_line(&error).context("can't use the credentials for the API server"),
-    })
-}
-
-/// The scheme, host and port of a URL, which leaves out any password.
-fn origin(url: &Uri) -> String {
-    let scheme = url.scheme_str().unwrap_or("https");
-    let port = url.port().map(|port| format!(":{port}"));
-    format!(
-        "{scheme}://{}{}",
-        url.host().unwrap_or_default(),
-        port.unwrap_or_default()
-    )
-}
+/// One HTTP/2 connection, by its local address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ConnectionId(SocketAddr);
 
 /// The client that all of the agent's lists and watches share.
 pub struct Connection {
@@ -101,30 +40,40 @@ pub struct Connection {
     kubeconfig: Option<PathBuf>,
     /// The client, and when its credentials were last read.
     client: Mutex<(Client, Instant)>,
+    /// False at first and after a failure. Requests then go one at a time, or each would dial
+    /// before it learns that the server speaks HTTP/2.
+    connected: Arc<AtomicBool>,
+    dialing: tokio::sync::Mutex<()>,
 }
 
 impl Connection {
     pub async fn open(kubeconfig: Option<&Path>, metrics: Metrics) -> Result<Self> {
-        let (client, server) = Self::connect(kubeconfig).await?;
+        let (client, server) = Self::connect(kubeconfig, &metrics).await?;
         Ok(Self {
             server,
             metrics,
             kubeconfig: kubeconfig.map(Path::to_owned),
             client: Mutex::new((client, Instant::now())),
+            connected: Arc::default(),
+            dialing: tokio::sync::Mutex::default(),
         })
     }
 
-    async fn connect(kubeconfig: Option<&Path>) -> Result<(Client, String)> {
-        let mut config = configure(kubeconfig).await?;
-        // kube's own retries would hide when a watch began, and its decompression how many bytes
-        // a list took on the wire.
-        config.default_retry = false;
-        config.disable_compression = true;
+    async fn connect(kubeconfig: Option<&Path>, metrics: &Metrics) -> Result<(Client, String)> {
+        let config = configure(kubeconfig).await?;
         let mut server = origin(&config.cluster_url);
         if let Some(proxy) = &config.proxy_url {
             server = format!("{server} (through the proxy {})", origin(proxy));
         }
-        Ok((build(config)?, server))
+        Ok((
+            transport::client(&config, metrics.connections.clone())?,
+            server,
+        ))
+    }
+
+    /// How many connections have been made. Each may lead to another server.
+    pub fn dials(&self) -> u64 {
+        self.metrics.connections.get()
     }
 
     /// Sends a request, and fails unless the status is 200. `deadline` covers the reply's body too.
@@ -132,17 +81,18 @@ impl Connection {
         &self,
         request: Request<Vec<u8>>,
         deadline: Instant,
-    ) -> Result<Reply<'_>, ApiError> {
-        self.metrics.requests.inc();
-        let client = self.lock().0.clone();
-        let response = timeout_at(deadline, client.send(request.map(Body::from)))
-            .await
-            .map_err(|_| ApiError::TimedOut)?
-            .map_err(ApiError::unreachable)?;
+    ) -> Result<Reply, ApiError> {
+        let mut request = request.map(Body::from);
+        let captured = capture_connection(&mut request);
+        let response = timeout_at(deadline, self.exchange(request)).await;
+        let response = response.unwrap_or_else(|_| Err(abandon(&captured)));
+        let response = response.inspect_err(|_| self.connected.store(false, Ordering::Relaxed))?;
         let reply = Reply {
-            response,
+            response: response.map(SyncWrapper::new),
             deadline,
-            metrics: &self.metrics,
+            metrics: self.metrics.clone(),
+            captured,
+            connected: Arc::clone(&self.connected),
         };
         match reply.response.status() {
             StatusCode::OK => Ok(reply),
@@ -155,6 +105,16 @@ impl Connection {
         }
     }
 
+    async fn exchange(&self, request: Request<Body>) -> Result<Response<Body>, ApiError> {
+        let turn = self.dialing.lock().await;
+        let _turn = (!self.connected.load(Ordering::Relaxed)).then_some(turn);
+        self.metrics.requests.inc();
+        let client = self.lock().0.clone();
+        let response = client.send(request).await.map_err(ApiError::unreachable)?;
+        self.connected.store(true, Ordering::Relaxed);
+        Ok(response)
+    }
+
     /// Reads the credentials again. kube rereads a token file only once a minute, and a kubeconfig
     /// never.
     async fn reload(&self) {
@@ -165,9 +125,12 @@ impl Connection {
             }
             *loaded = Instant::now();
         }
-        match Self::connect(self.kubeconfig.as_deref()).await {
+        match Self::connect(self.kubeconfig.as_deref(), &self.metrics).await {
             // The watches' resource versions would mean nothing to another cluster.
-            Ok((client, server)) if server == self.server => self.lock().0 = client,
+            Ok((client, server)) if server == self.server => {
+                self.lock().0 = client;
+                self.connected.store(false, Ordering::Relaxed);
+            }
             Ok(_) => tracing::warn!(
                 "the kubeconfig now names another server or proxy; restart the agent to use it"
             ),
@@ -180,14 +143,30 @@ impl Connection {
     }
 }
 
-/// A response whose body is yet to be read.
-pub struct Reply<'a> {
-    response: Response<Body>,
-    deadline: Instant,
-    metrics: &'a Metrics,
+/// Keeps later requests off a connection that let one time out, as it may be cut without a word.
+fn abandon(connection: &CaptureConnection) -> ApiError {
+    if let Some(connected) = &*connection.connection_metadata() {
+        connected.poison();
+    }
+    ApiError::TimedOut
 }
 
-impl Reply<'_> {
+/// A response whose body is yet to be read.
+pub struct Reply {
+    pub deadline: Instant,
+    pub metrics: Metrics,
+    response: Response<SyncWrapper<Body>>,
+    captured: CaptureConnection,
+    connected: Arc<AtomicBool>,
+}
+
+impl Reply {
+    /// `None` under HTTP/1.1, where no two replies share a connection.
+    pub fn connection(&self) -> Option<ConnectionId> {
+        let ends = self.response.extensions().get::<HttpInfo>()?;
+        (self.response.version() == Version::HTTP_2).then(|| ConnectionId(ends.local_addr()))
+    }
+
     pub fn is_gzip(&self) -> bool {
         let encoding = self.response.headers().get(header::CONTENT_ENCODING);
         encoding.is_some_and(|encoding| encoding == "gzip")
@@ -195,24 +174,31 @@ impl Reply<'_> {
 
     /// The next part of the body, or `None` once the body is complete.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, ApiError> {
-        let frame = timeout_at(self.deadline, self.response.body_mut().frame())
-            .await
-            .map_err(|_| ApiError::TimedOut)?
-            .transpose()
-            .map_err(ApiError::unreachable)?;
+        let body = self.response.body_mut().get_mut();
+        let frame = match timeout_at(self.deadline, body.frame()).await {
+            Ok(frame) => frame.transpose().map_err(ApiError::unreachable),
+            Err(_) => Err(abandon(&self.captured)),
+        };
+        let frame = frame.inspect_err(|_| self.connected.store(false, Ordering::Relaxed))?;
         let bytes = frame.map(|frame| frame.into_data().unwrap_or_default());
         let length = bytes.as_ref().map_or(0, Bytes::len);
         self.metrics.received_bytes.inc_by(length as u64);
         Ok(bytes)
     }
 
-    async fn into_error(mut self) -> ApiError {
+    /// The body, or its start if it is longer than `limit`.
+    pub async fn body(&mut self, limit: usize) -> Result<Vec<u8>, ApiError> {
         let mut body = Vec::new();
-        while body.len() < MAX_ERROR_BYTES
-            && let Ok(Some(chunk)) = self.chunk().await
+        while body.len() < limit
+            && let Some(chunk) = self.chunk().await?
         {
             body.extend_from_slice(&chunk);
         }
+        Ok(body)
+    }
+
+    async fn into_error(mut self) -> ApiError {
+        let body = self.body(MAX_ERROR_BYTES).await.unwrap_or_default();
         // A proxy or load balancer may answer in plain text.
         let message = match serde_json::from_slice::<Status>(&body) {
             Ok(status) => status.message,

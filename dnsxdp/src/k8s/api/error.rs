@@ -1,6 +1,6 @@
 //! Why a request to the API server failed, and what the operator can do about it.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, io, time::Duration};
 
 use http::StatusCode;
 use kube::core::Status;
@@ -21,6 +21,14 @@ pub enum ApiError {
     },
     /// A reply that isn't what the API sends.
     BadReply(String),
+    /// Several watches in a row have ended without an error, and without a proof.
+    Unproven,
+}
+
+/// Keeps only an error's first line: a YAML error goes on to quote the kubeconfig, with its secrets.
+pub(super) fn first_line(error: &impl ToString) -> anyhow::Error {
+    let text = error.to_string();
+    anyhow::Error::msg(printable(text.lines().next().unwrap_or_default()))
 }
 
 /// A watch reports an error as a last event that holds a `Status`.
@@ -36,13 +44,17 @@ impl From<Status> for ApiError {
 }
 
 impl ApiError {
-    pub fn unreachable(error: impl Error) -> Self {
+    pub fn unreachable(error: impl Error + 'static) -> Self {
         // The outer errors name only the HTTP client's layers; the innermost has the cause.
-        let mut cause: &dyn Error = &error;
+        let mut cause: &(dyn Error + 'static) = &error;
         while let Some(deeper) = cause.source() {
             cause = deeper;
         }
-        Self::Unreachable(printable(&cause.to_string()))
+        match cause.downcast_ref::<io::Error>().map(io::Error::kind) {
+            Some(io::ErrorKind::TimedOut) => Self::TimedOut,
+            _ if cause.is::<tokio::time::error::Elapsed>() => Self::TimedOut,
+            _ => Self::Unreachable(printable(&cause.to_string())),
+        }
     }
 
     #[expect(clippy::needless_pass_by_value, reason = "to fit `map_err`")]
@@ -50,13 +62,28 @@ impl ApiError {
         Self::BadReply(printable(&error.to_string()))
     }
 
-    /// Whether the server can't resume the watch from its resource version, so that only a new list
-    /// helps: the server has dropped that part of its history, or says that the version is in its
-    /// future. Its watch cache never says the latter, so a restore of etcd to an earlier revision
-    /// goes unnoticed.
-    pub fn needs_list(&self) -> bool {
-        matches!(self, Self::Refused { status, message, .. }
-            if *status == StatusCode::GONE || message.contains("Too large resource version"))
+    pub fn status(&self) -> Option<StatusCode> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+
+    /// Whether the server hasn't reached the resource version that it was given.
+    pub fn is_behind(&self) -> bool {
+        matches!(self, Self::Refused { message, .. } if message.contains("Too large resource version"))
+    }
+
+    /// Whether no server runs at the address, as opposed to one that is slow or out of reach.
+    pub fn is_down(&self) -> bool {
+        let of_proxy = [StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE];
+        matches!(self, Self::Unreachable(_)) || of_proxy.map(Some).contains(&self.status())
+    }
+
+    /// Whether the server works, but doesn't give these objects.
+    pub fn is_about_resource(&self) -> bool {
+        let general = [StatusCode::UNAUTHORIZED, StatusCode::TOO_MANY_REQUESTS];
+        matches!(self, Self::BadReply(_)) || self.status().is_some_and(|it| !general.contains(&it))
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
@@ -88,6 +115,10 @@ impl ApiError {
                 "can't read what {server} sent for {name}: {cause}. Check that this address is a \
                  Kubernetes API server's, and any proxy before it"
             ),
+            Self::Unproven => format!(
+                "watches on {server} end without showing that they are complete, so the lease can't \
+                 be renewed. Check for a proxy that buffers responses or cuts them short"
+            ),
             Self::Refused {
                 status, message, ..
             } => match *status {
@@ -97,12 +128,17 @@ impl ApiError {
                 ),
                 StatusCode::FORBIDDEN => format!(
                     "RBAC forbids reading {name} (403): {message}. Bind a ClusterRole that allows \
-                     list and watch on {name} in the API group {:?}, as the Helm chart does",
+                     list and watch on {} in the API group {:?}, as the Helm chart does",
+                    resource.plural(),
                     resource.group
                 ),
                 StatusCode::TOO_MANY_REQUESTS => format!(
                     "the API server at {server} asks dnsxdp to slow down (429). If that lasts, give \
                      dnsxdp's FlowSchema more room, or raise --max-stale for fewer requests"
+                ),
+                StatusCode::NOT_FOUND if resource.version.is_none() => format!(
+                    "{name} are defined, but {server} doesn't serve them (404). See the conditions \
+                     of their CustomResourceDefinition"
                 ),
                 StatusCode::NOT_FOUND => format!(
                     "the server at {server} doesn't serve {name} (404). dnsxdp needs an API server \

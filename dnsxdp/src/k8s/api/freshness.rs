@@ -105,6 +105,11 @@ impl WatchFreshness {
         self.after(periodic.min(last)).min(now)
     }
 
+    /// Whether the watch has been open, and without a change, from shortly before `time` until now.
+    pub fn is_quiet_since(&self, time: Instant) -> bool {
+        self.busy_at + QUIET_TIME <= time
+    }
+
     pub fn end(&self, now: Instant) -> WatchEnd {
         // The margin is for clocks that tick at slightly different rates.
         if now + Duration::from_millis(self.seconds.into()) < self.due() {

@@ -1,52 +1,65 @@
-//! Runs the reflectors, and merges their changes and proofs into one stream of events.
+//! Runs the followers, and merges their changes and proofs into one stream of events.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use super::{
+    churn::ChurnGuard,
     connection::Connection,
+    definitions,
+    error::ApiError,
+    follower::{Follower, FollowerEvent, WatchedChange},
+    heartbeat::Heartbeats,
     query::ApiQuery,
-    reflector::{Reflector, ReflectorEvent},
-    timing::WatchTiming,
+    reflector::{Proofs, Reflector},
+    trouble::TroubleLog,
 };
 use crate::k8s::{
     cluster_dns::DnsTracker,
     event::{BACKLOG, Event},
-    objects::{Change, ClusterDns, EndpointSlice, Labels, Object, PolicyChange, Service},
-    options::Options,
+    handle::Wishes,
+    objects::{Change, ClusterDns, Key, Labels, Object, PolicyChange, PolicyKind},
+    options::{ChurnLimit, Options, OtherPolicies},
     resource::Resource,
 };
 
-/// How often the same failure is logged.
-const LOG_INTERVAL: Duration = Duration::from_mins(1);
-
-/// A change, tagged with the watch that it comes from.
-enum WatchedChange {
-    Services(Change<Service>),
-    Slices(Change<EndpointSlice>),
-    Policy(PolicyChange),
-    // These three are watched only if `--namespace` or `--selector` narrows the first two.
-    DnsService(Change<Service>),
-    DnsSlices(Change<EndpointSlice>),
-    ApiService(Change<Service>),
+/// What a follower's objects are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    /// Services or slices, of which the zone is made.
+    Records,
+    DnsPods,
+    OtherPolicies(PolicyKind),
+    Rest,
 }
 
-struct ReflectorHandle {
-    task: JoinHandle<()>,
-    /// The reflector has sent every change up to this time.
-    proof: Option<Instant>,
-    failing: bool,
-}
+/// A task that ends when this is dropped.
+struct Task(JoinHandle<()>);
 
-impl Drop for ReflectorHandle {
+impl Drop for Task {
     fn drop(&mut self) {
-        self.task.abort();
+        self.0.abort();
     }
+}
+
+/// A running follower, and what it has said.
+struct Followed {
+    _task: Task,
+    role: Role,
+    resource: Resource,
+    /// The follower has sent every change up to this time.
+    proof: Option<Instant>,
+    /// It has failed since its last proof. The advice is for a failure that needs any.
+    failing: bool,
+    advice: Option<String>,
+    /// Its kind of policy is taken to select everything, so its proofs aren't needed.
+    unreadable: bool,
+    let_go: BTreeSet<Key>,
 }
 
 /// The reader of the events has gone.
@@ -54,23 +67,31 @@ type Closed = mpsc::error::SendError<Event>;
 
 pub struct Supervisor {
     connection: Arc<Connection>,
+    heartbeats: Arc<Heartbeats>,
     options: Options,
-    partial: bool,
+    wishes: Wishes,
     out: mpsc::Sender<Event>,
-    events: mpsc::Sender<(u64, ReflectorEvent<WatchedChange>)>,
-    reflectors: HashMap<u64, ReflectorHandle>,
+    events: mpsc::Sender<(u64, FollowerEvent)>,
+    followed: BTreeMap<u64, Followed>,
     next_id: u64,
     tracker: DnsTracker,
-    sent_dns: Option<ClusterDns>,
-    /// Whether the DNS Service's slices, and the `kubernetes` Service, have been listed.
+    /// Whether the DNS Service, its slices, and the `kubernetes` Service have been listed.
+    service_listed: bool,
     slices_listed: bool,
     api_listed: bool,
-    /// The DNS Service's selector, and the reflector of its pods unless the selector is empty.
-    dns_pods: Option<(Labels, Option<u64>)>,
-    /// The time in the last `Event::Live`.
+    /// The namespace and the selector of the DNS pods, while the agent wants them.
+    dns_pods: Option<(String, Labels)>,
+    sent: Sent,
+    log: TroubleLog,
+}
+
+/// The last of each event that is sent only when it changes.
+#[derive(Default)]
+struct Sent {
+    dns: Option<ClusterDns>,
+    zone_in_doubt: bool,
+    trouble: Option<String>,
     live: Option<Instant>,
-    /// When each failure's message was last logged.
-    logged: HashMap<String, Instant>,
 }
 
 impl Supervisor {
@@ -79,117 +100,194 @@ impl Supervisor {
         options: Options,
         node: String,
         out: mpsc::Sender<Event>,
+        wishes: Wishes,
     ) {
         let (events, mut inbox) = mpsc::channel(BACKLOG);
+        let heartbeats = Arc::<Heartbeats>::default();
+        let _probe = Task(tokio::spawn(
+            Arc::clone(&heartbeats).probe(Arc::clone(&connection)),
+        ));
         let mut this = Self {
             connection,
-            partial: options.is_partial(),
+            heartbeats,
             tracker: DnsTracker::new(&options.dns_service),
             options,
+            wishes,
             out,
             events,
-            reflectors: HashMap::new(),
+            followed: BTreeMap::new(),
             next_id: 0,
-            sent_dns: None,
+            service_listed: false,
             slices_listed: false,
             api_listed: false,
             dns_pods: None,
-            live: None,
-            logged: HashMap::new(),
+            sent: Sent::default(),
+            log: TroubleLog::default(),
         };
         this.follow_all(&node);
-        while let Some((id, event)) = inbox.recv().await {
-            if this.handle(id, event).await.is_err() {
+        loop {
+            let handled = tokio::select! {
+                Some((id, event)) = inbox.recv() => this.handle(id, event).await,
+                Ok(()) = this.wishes.dns_pods.changed() => this.follow_dns_pods().await,
+            };
+            if handled.is_err() || this.send_state().await.is_err() {
                 break;
             }
         }
     }
 
     fn follow_all(&mut self, node: &str) {
-        let shared = self.options.namespaces.len() > 1;
         for query in ApiQuery::records(Resource::SLICES, &self.options) {
-            self.follow(query, shared, WatchedChange::Slices);
+            let ChurnLimit::BytesPerMinute(limit) = self.options.churn_limit else {
+                self.follow(Role::Records, query, WatchedChange::Slices);
+                continue;
+            };
+            let exempt = vec![self.options.dns_service.name.clone()];
+            self.spawn(Role::Records, query, WatchedChange::Slices, |follower| {
+                ChurnGuard::new(follower, limit, exempt).run()
+            });
         }
         for query in ApiQuery::records(Resource::SERVICES, &self.options) {
-            self.follow(query, shared, WatchedChange::Services);
+            self.follow(Role::Records, query, WatchedChange::Services);
         }
-        if self.partial {
+        if self.options.is_partial() {
             let dns = self.options.dns_service.clone();
-            self.follow(ApiQuery::service(&dns), false, WatchedChange::DnsService);
-            self.follow(ApiQuery::slices_of(&dns), false, WatchedChange::DnsSlices);
-            self.follow(ApiQuery::api_service(), false, WatchedChange::ApiService);
+            self.follow(
+                Role::Rest,
+                ApiQuery::service(&dns),
+                WatchedChange::DnsService,
+            );
+            self.follow(
+                Role::Rest,
+                ApiQuery::slices_of(&dns),
+                WatchedChange::DnsSlices,
+            );
+            self.follow(
+                Role::Rest,
+                ApiQuery::api_service(),
+                WatchedChange::ApiService,
+            );
         }
-        self.follow(ApiQuery::pods_on(node), false, |change| {
-            WatchedChange::Policy(PolicyChange::NodePods(change))
-        });
-        self.follow(ApiQuery::all(Resource::NAMESPACES), false, |change| {
-            WatchedChange::Policy(PolicyChange::Namespaces(change))
-        });
-        self.follow(ApiQuery::all(Resource::POLICIES), false, |change| {
-            WatchedChange::Policy(PolicyChange::Policies(change))
-        });
+        self.follow_policy(Role::Rest, ApiQuery::pods_on(node), PolicyChange::NodePods);
+        self.follow_policy(
+            Role::Rest,
+            ApiQuery::all(Resource::NAMESPACES),
+            PolicyChange::Namespaces,
+        );
+        self.follow_policy(
+            Role::Rest,
+            ApiQuery::all(Resource::POLICIES),
+            PolicyChange::Policies,
+        );
+        if self.options.other_policies == OtherPolicies::Respect {
+            let query = ApiQuery::all(Resource::DEFINITIONS).metadata_only();
+            self.spawn(Role::Rest, query, definitions::kinds, definitions::follow);
+        }
     }
 
     fn follow<T: Object>(
         &mut self,
+        role: Role,
         query: ApiQuery,
-        shared: bool,
         wrap: fn(Change<T>) -> WatchedChange,
-    ) -> u64 {
-        self.next_id += 1;
-        let reflector = Reflector {
-            id: self.next_id,
-            connection: Arc::clone(&self.connection),
-            query,
-            timing: WatchTiming::new(self.options.max_stale),
-            wrap,
-            events: self.events.clone(),
-            shared_keys: shared.then(HashSet::new),
-        };
-        let running = ReflectorHandle {
-            task: tokio::spawn(reflector.run()),
-            proof: None,
-            failing: false,
-        };
-        self.reflectors.insert(self.next_id, running);
-        self.next_id
+    ) {
+        self.spawn(role, query, wrap, Follower::run);
     }
 
-    async fn handle(
+    fn follow_policy<T: Object>(
         &mut self,
-        id: u64,
-        event: ReflectorEvent<WatchedChange>,
-    ) -> Result<(), Closed> {
-        // A reflector that was replaced may have left events in the queue.
-        let Some(reflector) = self.reflectors.get_mut(&id) else {
+        role: Role,
+        query: ApiQuery,
+        wrap: impl Fn(Change<T>) -> PolicyChange + Send + Sync + 'static,
+    ) {
+        let wrap = move |change| WatchedChange::Policy(wrap(change));
+        self.spawn(role, query, wrap, Follower::run);
+    }
+
+    fn spawn<T: Object, F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        role: Role,
+        query: ApiQuery,
+        wrap: impl Fn(Change<T>) -> WatchedChange + Send + Sync + 'static,
+        run: impl FnOnce(Follower<T>) -> F,
+    ) {
+        self.next_id += 1;
+        let (resource, records) = (query.resource, role == Role::Records);
+        let follower = Follower {
+            id: self.next_id,
+            reflector: Reflector::new(
+                Arc::clone(&self.connection),
+                Arc::clone(&self.heartbeats),
+                query,
+                if records { Proofs::Own } else { Proofs::Shared },
+                self.options.max_stale,
+            ),
+            wrap: Box::new(wrap),
+            events: self.events.clone(),
+            shared_keys: (records && self.options.namespaces.len() > 1).then(HashSet::new),
+            list_due: records.then(|| self.wishes.list_due.clone()),
+            listed_at: Instant::now(),
+        };
+        let running = Followed {
+            _task: Task(tokio::spawn(run(follower))),
+            role,
+            resource,
+            proof: None,
+            failing: false,
+            advice: None,
+            unreadable: false,
+            let_go: BTreeSet::new(),
+        };
+        self.followed.insert(self.next_id, running);
+    }
+
+    /// Returns whether there was a follower to stop.
+    fn stop(&mut self, role: Role) -> bool {
+        self.followed
+            .extract_if(.., |_, it| it.role == role)
+            .count()
+            > 0
+    }
+
+    async fn handle(&mut self, id: u64, event: FollowerEvent) -> Result<(), Closed> {
+        // A follower that was stopped may have left events in the queue.
+        let Some(one) = self.followed.get_mut(&id) else {
             return Ok(());
         };
-        match event {
-            ReflectorEvent::Change(change) => self.forward(change).await,
-            ReflectorEvent::Failed(advice) => {
-                reflector.failing = true;
-                self.logged.retain(|_, at| at.elapsed() < LOG_INTERVAL);
-                self.logged.entry(advice).or_insert_with_key(|advice| {
-                    tracing::warn!("{advice}. Retrying");
-                    Instant::now()
-                });
-                Ok(())
+        let unreadable = match event {
+            FollowerEvent::Change(change) => return self.forward(change).await,
+            FollowerEvent::LetGo(services) => {
+                one.let_go = services;
+                let all = self.followed.values().flat_map(|it| &it.let_go);
+                let all: BTreeSet<_> = all.cloned().collect();
+                let count = i64::try_from(all.len()).unwrap_or(i64::MAX);
+                self.connection.metrics.let_go.set(count);
+                return self.out.send(Event::LetGo(all)).await;
             }
-            ReflectorEvent::Proof(time) => {
-                reflector.proof = reflector.proof.max(Some(time));
-                if std::mem::take(&mut reflector.failing)
-                    && !self.reflectors.values().any(|other| other.failing)
-                {
-                    tracing::info!("all watches work again");
-                    self.logged.clear();
+            FollowerEvent::Failed(error) => {
+                one.failing = true;
+                if let Some(error) = &error {
+                    let advice = error.advice(one.resource, &self.connection.server);
+                    self.log.failed(one.advice.insert(advice));
                 }
-                self.send_live().await
+                one.unreadable || error.as_ref().is_some_and(ApiError::is_about_resource)
             }
+            FollowerEvent::Proof(time) => {
+                (one.proof, one.failing, one.advice) = (one.proof.max(Some(time)), false, None);
+                false
+            }
+        };
+        if let Role::OtherPolicies(kind) = one.role
+            && replace(&mut one.unreadable, &unreadable)
+        {
+            self.send_policy(PolicyChange::Unreadable(kind, unreadable))
+                .await?;
         }
+        Ok(())
     }
 
     async fn forward(&mut self, change: WatchedChange) -> Result<(), Closed> {
-        let whole = !self.partial;
+        let whole = !self.options.is_partial();
         let mut dns_service_known = false;
         let event = match change {
             WatchedChange::Services(change) => {
@@ -217,6 +315,7 @@ impl Supervisor {
                 }
                 Some(Event::Policy(change))
             }
+            WatchedChange::Kinds(kinds) => return self.follow_kinds(kinds).await,
             WatchedChange::DnsService(change) => {
                 self.tracker.see_dns_service(&change);
                 dns_service_known = true;
@@ -237,55 +336,91 @@ impl Supervisor {
             self.out.send(event).await?;
         }
         if dns_service_known {
+            self.service_listed = true;
             self.follow_dns_pods().await?;
         }
         // `Event::Dns` waits until all its parts are listed, or a missing part would look deleted.
-        let listed = self.dns_pods.is_some() && self.slices_listed && self.api_listed;
-        if listed && self.sent_dns.as_ref() != Some(self.tracker.dns()) {
-            let dns = self.sent_dns.insert(self.tracker.dns().clone());
+        let listed = self.service_listed && self.slices_listed && self.api_listed;
+        if listed && self.sent.dns.as_ref() != Some(self.tracker.dns()) {
+            let dns = self.sent.dns.insert(self.tracker.dns().clone());
             self.out.send(Event::Dns(dns.clone())).await?;
         }
         Ok(())
     }
 
-    /// Keeps a watch on the pods that the DNS Service selects, for the policies that apply to them.
+    /// Keeps a watch on the pods that the DNS Service selects, while the agent wants them.
     async fn follow_dns_pods(&mut self) -> Result<(), Closed> {
         let service = self.tracker.dns().service.as_ref();
-        let selector = service.map(|dns| dns.selector.clone()).unwrap_or_default();
-        match &self.dns_pods {
-            Some((followed, _)) if *followed == selector => return Ok(()),
-            Some((_, Some(id))) => drop(self.reflectors.remove(id)),
-            _ => {}
+        let wanted = service
+            .filter(|it| !it.selector.is_empty() && *self.wishes.dns_pods.borrow())
+            .map(|it| (it.key.namespace.to_string(), it.selector.clone()));
+        if !replace(&mut self.dns_pods, &wanted) {
+            return Ok(());
         }
-        let id = if selector.is_empty() {
-            let none = PolicyChange::DnsPods(Change::Replace(Vec::new()));
-            self.out.send(Event::Policy(none)).await?;
-            None
-        } else {
-            let query = ApiQuery::pods_with(&self.options.dns_service.namespace, &selector);
-            Some(self.follow(query, false, |change| {
-                WatchedChange::Policy(PolicyChange::DnsPods(change))
-            }))
-        };
-        self.dns_pods = Some((selector, id));
+        if self.stop(Role::DnsPods) {
+            self.send_policy(PolicyChange::DnsPodsUnwatched).await?;
+        }
+        if let Some((namespace, selector)) = wanted {
+            let query = ApiQuery::pods_with(&namespace, &selector);
+            self.follow_policy(Role::DnsPods, query, PolicyChange::DnsPods);
+        }
         Ok(())
     }
 
-    /// Sends `Event::Live` if the oldest of the reflectors' proofs has advanced.
-    async fn send_live(&mut self) -> Result<(), Closed> {
-        // `None` sorts first, so there is no proof until every reflector has one.
-        let oldest = self
-            .reflectors
-            .values()
-            .map(|one| one.proof)
-            .min()
-            .flatten();
-        if let Some(time) = oldest
-            && oldest > self.live
-        {
-            self.live = oldest;
+    /// Keeps a watch on each kind of policy that has a definition.
+    async fn follow_kinds(&mut self, kinds: Vec<(PolicyKind, bool)>) -> Result<(), Closed> {
+        for (kind, exists) in kinds {
+            let role = Role::OtherPolicies(kind);
+            if exists && self.followed.values().all(|it| it.role != role) {
+                tracing::info!("following the policies of kind {kind}");
+                let wrap = move |change| PolicyChange::OtherPolicies(kind, change);
+                self.follow_policy(role, ApiQuery::all(kind.into()), wrap);
+            } else if !exists && self.stop(role) {
+                let none = Change::Replace(Vec::new());
+                self.send_policy(PolicyChange::OtherPolicies(kind, none))
+                    .await?;
+                self.send_policy(PolicyChange::Unreadable(kind, false))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_policy(&self, change: PolicyChange) -> Result<(), Closed> {
+        self.out.send(Event::Policy(change)).await
+    }
+
+    /// Sends what has changed in the sum of the followers' failures and proofs.
+    async fn send_state(&mut self) -> Result<(), Closed> {
+        let all = || self.followed.values();
+        let in_doubt = all().any(|it| it.failing && it.role == Role::Records);
+        let trouble = all().find_map(|it| it.advice.clone());
+        // `None` sorts first, so there is no proof until every follower has one.
+        let proofs = all().filter(|it| !it.unreadable).map(|it| it.proof);
+        let oldest = proofs.min().flatten();
+
+        if replace(&mut self.sent.zone_in_doubt, &in_doubt) {
+            self.out.send(Event::ZoneInDoubt(in_doubt)).await?;
+        }
+        if replace(&mut self.sent.trouble, &trouble) {
+            if trouble.is_none() {
+                self.log.recovered();
+            }
+            self.out.send(Event::Trouble(trouble)).await?;
+        }
+        if let Some(time) = oldest.filter(|_| oldest > self.sent.live) {
+            self.sent.live = oldest;
             self.out.send(Event::Live(time)).await?;
         }
         Ok(())
     }
+}
+
+/// Returns whether the value changed.
+fn replace<T: Clone + PartialEq>(place: &mut T, value: &T) -> bool {
+    let changed = place != value;
+    if changed {
+        place.clone_from(value);
+    }
+    changed
 }

@@ -18,7 +18,7 @@ use tokio::{
 
 use crate::{
     k8s::objects::{Change, Key, PolicyChange, ServiceKind},
-    k8s::{self, Event, Options},
+    k8s::{self, Event, Options, SourceHandle},
 };
 
 const OK: &str = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n";
@@ -35,6 +35,7 @@ type Script = fn(path: &str, n: usize) -> Option<String>;
 
 struct ScriptedCluster {
     events: mpsc::Receiver<Event>,
+    handle: SourceHandle,
     requests: Arc<Mutex<Vec<(String, Instant)>>>,
 }
 
@@ -63,10 +64,14 @@ impl ScriptedCluster {
             max_stale: Duration::from_secs(3),
             ..Options::default()
         };
-        let events = k8s::start(&options, &mut Registry::default())
+        let (events, handle) = k8s::start(&options, &mut Registry::default())
             .await
             .unwrap();
-        Self { events, requests }
+        Self {
+            events,
+            handle,
+            requests,
+        }
     }
 
     /// Skips events until `pick` takes one.
@@ -103,17 +108,6 @@ impl ScriptedCluster {
         .await
     }
 
-    /// The last proof before the `n`th request for Services.
-    async fn last_proof_before_request(&mut self, n: usize) -> Instant {
-        let mut last = self.next_live().await;
-        while self.requests_for(SERVICES).len() <= n {
-            if let Ok(proof) = timeout(Duration::from_millis(100), self.next_live()).await {
-                last = proof;
-            }
-        }
-        last
-    }
-
     fn requests_for(&self, path: &str) -> Vec<(String, Instant)> {
         let requests = self.requests.lock().unwrap();
         requests
@@ -136,6 +130,11 @@ async fn serve(stream: TcpStream, script: Script, log: Arc<Mutex<Vec<(String, In
     {}
     let url = request.split(' ').nth(1).unwrap();
     let (path, query) = url.split_once('?').unwrap();
+    // The check that a server has reached a version is no part of any script.
+    if query.contains("metadata.name%3D-") {
+        let _ = lines.into_inner().write_all(list(&[]).as_bytes()).await;
+        return;
+    }
     let earlier = {
         let mut log = log.lock().unwrap();
         log.push((url.to_owned(), Instant::now()));
@@ -226,10 +225,7 @@ async fn a_watch_that_ends_early_or_badly_proves_nothing_and_is_resumed() {
     })
     .await;
     // The other watches prove themselves every second, so this one holds the proof back.
-    let mut proof = cluster.next_live().await;
-    while proof <= cluster.requests_for(SERVICES)[0].1 {
-        proof = cluster.next_live().await;
-    }
+    cluster.next_live().await;
     let requests = cluster.requests_for(SERVICES);
     assert!(requests.len() >= 5, "{requests:?}");
     assert!(
@@ -257,15 +253,10 @@ async fn watches_that_end_in_a_backlog_prove_nothing_until_a_bookmark_gets_throu
         _ => None,
     })
     .await;
-    let mut proof = cluster.last_proof_before_request(4).await;
-    assert!(proof <= cluster.requests_for(SERVICES)[0].1);
-
-    while proof <= cluster.requests_for(SERVICES)[4].1 {
-        proof = cluster.next_live().await;
-    }
+    let proof = cluster.next_live().await;
     let requests = cluster.requests_for(SERVICES);
     assert!(requests[5].0.contains("timeoutSeconds=3"), "{requests:?}");
-    assert!(proof <= requests[5].1);
+    assert!(requests[4].1 < proof && proof <= requests[5].1);
 }
 
 #[tokio::test]
@@ -276,8 +267,13 @@ async fn an_early_end_that_is_read_late_proves_nothing() {
         _ => None,
     })
     .await;
-    let proof = cluster.last_proof_before_request(6).await;
-    assert!(proof <= cluster.requests_for(SERVICES)[0].1);
+    while cluster.requests_for(SERVICES).len() <= 5 {
+        assert!(
+            timeout(Duration::from_millis(100), cluster.next_live())
+                .await
+                .is_err()
+        );
+    }
 }
 
 #[tokio::test]
@@ -292,15 +288,10 @@ async fn a_watch_that_opens_only_at_its_end_proves_no_more_than_its_bookmark() {
         }
     })
     .await;
-    let mut proof = cluster.last_proof_before_request(3).await;
-    assert!(proof <= cluster.requests_for(SERVICES)[0].1);
-
-    while proof <= cluster.requests_for(SERVICES)[2].1 {
-        proof = cluster.next_live().await;
-    }
+    let proof = cluster.next_live().await;
     let requests = cluster.requests_for(SERVICES);
     assert!(requests[3].0.contains("timeoutSeconds=3"), "{requests:?}");
-    assert!(proof <= requests[3].1);
+    assert!(requests[2].1 < proof && proof <= requests[3].1);
 }
 
 #[tokio::test]
@@ -328,7 +319,8 @@ async fn the_watch_on_the_dns_pods_follows_their_services_selector() {
         }
     })
     .await;
-    for _ in ["old", "new", "none"] {
+    cluster.handle.watch_dns_pods(true);
+    for _ in ["old", "new"] {
         let listed = |event| {
             matches!(
                 event,
@@ -337,6 +329,8 @@ async fn the_watch_on_the_dns_pods_follows_their_services_selector() {
         };
         cluster.next(|event| listed(event).then_some(())).await;
     }
+    let ended = |event| matches!(event, Event::Policy(PolicyChange::DnsPodsUnwatched));
+    cluster.next(|event| ended(event).then_some(())).await;
     let requests = cluster.requests_for(PODS);
     assert!(requests[0].0.contains("labelSelector=app%3Dold"));
     assert!(

@@ -1,53 +1,99 @@
 //! How long watches last, and how long to wait after a failure. Both vary at random, or thousands of
 //! nodes would stay in step after every outage.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use super::freshness::BOOKMARK_LEAD_SECONDS;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(400);
 /// The longest wait that a server may ask for.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
+/// What is left of the lease when a watch ends: time for one more, which gets a bookmark.
+const RESERVE: Duration = Duration::from_secs(BOOKMARK_LEAD_SECONDS as u64 + 1);
+/// Load balancers drop connections that are idle for a few minutes.
+const MAX_SHORT_SECONDS: u32 = 180;
+/// A watch that breaks after less silence than this wasn't cut for being idle.
+const MIN_IDLE_CUT: Duration = Duration::from_secs(4);
+/// How long watches stay shorter than a proxy's idle timeout, before a longer one is tried again.
+const CEILING_LIFETIME: Duration = Duration::from_hours(1);
 
-#[derive(Clone, Copy)]
+/// As long as client-go's watches.
+pub fn long_time() -> Duration {
+    Duration::from_secs(fastrand::u64(300..600))
+}
+
 pub struct WatchTiming {
-    /// The mean length of a watch.
-    seconds: u32,
+    max_stale: Duration,
     /// The next wait after a failure lasts from half of this time to all of it.
     pause: Duration,
+    /// How long the last full watch had been silent, if it was cut.
+    last_cut: Option<Duration>,
+    /// The longest watch that a proxy lets through, in seconds, and when that was found.
+    ceiling: Option<(u32, Instant)>,
 }
 
 impl WatchTiming {
-    /// Watches last a third of `max_stale`, so the lease outlives the loss of one.
     pub fn new(max_stale: Duration) -> Self {
-        let third = u32::try_from(max_stale.as_secs() / 3).unwrap_or(u32::MAX);
         Self {
-            // Load balancers drop connections that are idle for a few minutes.
-            seconds: third.clamp(1, 180),
+            max_stale,
             pause: FIRST_PAUSE,
+            last_cut: None,
+            ceiling: None,
         }
     }
 
-    pub fn mean_watch(&self) -> Duration {
-        Duration::from_secs(self.seconds.into())
+    /// The length of a watch that brings its own proof, while the last proof is `age` old.
+    pub fn short_seconds(&self, age: Duration) -> u32 {
+        let left = (self.max_stale).saturating_sub(age + RESERVE.max(self.max_stale / 8));
+        let longest = seconds(left).min(MAX_SHORT_SECONDS).min(self.ceiling());
+        fastrand::u32(longest - longest / 16..=longest).max(1)
     }
 
-    pub fn watch_seconds(&self) -> u32 {
-        let spread = self.seconds / 5;
-        fastrand::u32(self.seconds - spread..=self.seconds + spread)
+    /// The length of a watch that shares the proofs of others.
+    pub fn long_seconds(&self) -> u32 {
+        seconds(long_time()).min(self.ceiling())
     }
 
-    /// Waits double until failing agents ask about as often as healthy ones.
+    fn ceiling(&self) -> u32 {
+        let recent = self
+            .ceiling
+            .filter(|(_, at)| at.elapsed() < CEILING_LIFETIME);
+        recent.map_or(u32::MAX, |(seconds, _)| seconds)
+    }
+
+    /// Notes a watch that broke after this much silence. Two alike mean an idle timeout on the way,
+    /// and shorten the later watches. Returns whether they did.
+    pub fn saw_cut(&mut self, silence: Duration) -> bool {
+        if silence < MIN_IDLE_CUT {
+            return false;
+        }
+        let last = self.last_cut.replace(silence);
+        let alike = last.is_some_and(|last| last.abs_diff(silence) <= silence / 16);
+        if alike {
+            (self.last_cut, self.ceiling) =
+                (None, Some((seconds(silence * 3 / 4), Instant::now())));
+        }
+        alike
+    }
+
+    /// Notes a watch that ended in good order, after this much silence.
+    pub fn saw_end(&mut self, silence: Duration) {
+        self.last_cut.take_if(|cut| silence >= *cut);
+        self.pause = FIRST_PAUSE;
+    }
+
+    /// Waits double, up to two thirds of the lease.
     pub fn back_off(&mut self, retry_after: Option<Duration>) -> Duration {
         let longest =
-            (self.mean_watch() * 2).clamp(Duration::from_secs(3), Duration::from_secs(30));
+            (self.max_stale * 2 / 3).clamp(Duration::from_secs(3), Duration::from_secs(30));
         let wait = self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.pause = (self.pause * 2).min(longest);
         wait + retry_after.unwrap_or_default().min(MAX_RETRY_AFTER)
     }
+}
 
-    /// Ends the back-off, after a watch that worked.
-    pub fn reset_back_off(&mut self) {
-        self.pause = FIRST_PAUSE;
-    }
+pub fn seconds(time: Duration) -> u32 {
+    u32::try_from(time.as_secs()).unwrap_or(u32::MAX)
 }
 
 #[cfg(test)]
@@ -56,20 +102,32 @@ mod tests {
 
     use super::*;
 
+    /// The age of a quiet watch's proof when the watch ends.
+    const AGE: Duration = Duration::from_millis(500);
+
     #[test]
-    fn watches_vary_in_length_and_two_fit_in_the_lease() {
+    fn watches_vary_in_length_and_leave_time_for_a_second_try() {
         fastrand::seed(1);
         for max_stale in [2, 3, 5, 15, 30, 600, 86_400] {
             let timing = WatchTiming::new(Duration::from_secs(max_stale));
-            let lengths: BTreeSet<_> = (0..200).map(|_| timing.watch_seconds()).collect();
-            assert!(lengths.iter().all(|&length| length >= 1));
-            assert!(
-                lengths
-                    .iter()
-                    .all(|&length| u64::from(length) * 2 <= max_stale)
-            );
-            assert!(max_stale < 15 || lengths.len() > 1);
+            let lengths: BTreeSet<_> = (0..200).map(|_| timing.short_seconds(AGE)).collect();
+            let fits = |length: u32| length == 1 || (2..max_stale - 4).contains(&length.into());
+            assert!(lengths.iter().copied().all(fits), "{lengths:?}");
+            assert!(max_stale < 30 || lengths.len() > 1);
+            assert!(max_stale != 30 || lengths == [24, 25].into());
         }
+    }
+
+    #[test]
+    fn only_two_cuts_after_the_same_silence_shorten_the_watches() {
+        let mut timing = WatchTiming::new(Duration::from_secs(30));
+        let cut = |timing: &mut WatchTiming, seconds| timing.saw_cut(Duration::from_secs(seconds));
+        assert!(![1, 1, 20, 12].iter().any(|it| cut(&mut timing, *it)));
+        timing.saw_end(Duration::from_secs(24));
+        assert!(!cut(&mut timing, 12) && timing.long_seconds() >= 300);
+        timing.saw_end(Duration::from_secs(1));
+        assert!(cut(&mut timing, 12));
+        assert_eq!((timing.short_seconds(AGE), timing.long_seconds()), (9, 9));
     }
 
     #[test]
@@ -81,7 +139,7 @@ mod tests {
         let late: BTreeSet<_> = waits[10..].iter().map(Duration::as_millis).collect();
         assert!(late.len() > 5 && late.iter().all(|wait| (10_000..=20_000).contains(wait)));
 
-        timing.reset_back_off();
+        timing.saw_end(Duration::ZERO);
         assert_eq!(timing.back_off(Some(Duration::from_secs(7))).as_secs(), 7);
     }
 }

@@ -8,23 +8,22 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{
-    connection::{Connection, Reply},
+    connection::{Connection, ConnectionId, Reply},
     error::ApiError,
-    list::decode_change,
+    list::{MAX_OBJECT_BYTES, decode_change},
     query::ApiQuery,
 };
 use crate::k8s::objects::{Change, Object};
 use crate::k8s::resource::Resource;
 
-/// etcd stores no object of over 1.5 MiB, unless told to.
-const MAX_EVENT_BYTES: usize = 32 << 20;
+/// How long after its time a watch must have ended.
+const OVERRUN: Duration = Duration::from_secs(3);
 /// What a watch keeps of its buffer between events.
 const IDLE_BUFFER_BYTES: usize = 64 << 10;
 
-pub struct Watch<'a> {
-    connection: &'a Connection,
+pub struct Watch {
     resource: Resource,
-    reply: Reply<'a>,
+    reply: Reply,
     buffer: Vec<u8>,
     /// Where the next line starts in the buffer.
     start: usize,
@@ -34,6 +33,8 @@ pub struct Watch<'a> {
 pub struct VersionedEvent<T> {
     pub event: WatchEvent<T>,
     pub version: Option<String>,
+    /// The length of the line.
+    pub bytes: usize,
 }
 
 pub enum WatchEvent<T> {
@@ -73,28 +74,39 @@ struct Version {
     resource_version: String,
 }
 
-impl<'a> Watch<'a> {
+impl Watch {
     /// Asks for the changes after `version`, for `seconds`. A watch that hasn't ended soon after
     /// that times out, since the server is then frozen or cut off.
     pub async fn open(
-        connection: &'a Connection,
+        connection: &Connection,
         query: &ApiQuery,
         version: &str,
         seconds: u32,
     ) -> Result<Self, ApiError> {
         let length = Duration::from_secs(seconds.into());
-        let deadline = Instant::now() + length + (length / 4).max(Duration::from_secs(3));
+        let patience = length + OVERRUN;
         let request = query.watch(version, seconds)?;
+        let mut reply = connection.send(request, Instant::now() + patience).await?;
+        // The server's timer starts only once the request has left its queue.
+        reply.deadline = Instant::now() + patience;
         Ok(Self {
-            connection,
             resource: query.resource,
-            reply: connection.send(request, deadline).await?,
+            reply,
             buffer: Vec::new(),
             start: 0,
         })
     }
 
-    /// `None` once the server has ended the watch normally.
+    pub fn connection(&self) -> Option<ConnectionId> {
+        self.reply.connection()
+    }
+
+    /// Whether a part of the next event has arrived.
+    pub fn is_within_event(&self) -> bool {
+        self.start < self.buffer.len()
+    }
+
+    /// `None` once the server has ended the watch normally. Nothing is lost if the future is dropped.
     pub async fn next<T: Object>(&mut self) -> Result<Option<VersionedEvent<T>>, ApiError> {
         let mut searched = self.start;
         loop {
@@ -108,8 +120,8 @@ impl<'a> Watch<'a> {
             searched = self.buffer.len();
             if self.buffer.is_empty() {
                 self.buffer.shrink_to(IDLE_BUFFER_BYTES);
-            } else if self.buffer.len() > MAX_EVENT_BYTES {
-                let limit = MAX_EVENT_BYTES >> 20;
+            } else if self.buffer.len() > MAX_OBJECT_BYTES {
+                let limit = MAX_OBJECT_BYTES >> 20;
                 return Err(ApiError::bad_reply(format!("an event of over {limit} MiB")));
             }
             match self.reply.chunk().await? {
@@ -122,7 +134,7 @@ impl<'a> Watch<'a> {
 
     fn parse<T: Object>(&self, line: &[u8]) -> Result<VersionedEvent<T>, ApiError> {
         let Line { r#type, object } = serde_json::from_slice(line).map_err(ApiError::bad_reply)?;
-        let decode = || decode_change::<T>(self.connection, self.resource, object);
+        let decode = || decode_change::<T>(&self.reply.metrics, self.resource, object);
         let event = match r#type {
             EventType::Added | EventType::Modified => WatchEvent::Change(decode()),
             EventType::Deleted => WatchEvent::Change(decode().map(|change| match change {
@@ -139,6 +151,7 @@ impl<'a> Watch<'a> {
         let versioned = Versioned::deserialize(object).ok();
         Ok(VersionedEvent {
             event,
+            bytes: line.len(),
             version: versioned.map(|object| object.metadata.resource_version),
         })
     }

@@ -6,6 +6,7 @@ mod decode;
 mod key;
 mod labels;
 mod object;
+mod other_policy;
 mod policy;
 mod service;
 mod slice;
@@ -14,14 +15,12 @@ use std::net::IpAddr;
 
 pub use decode::{decode, printable};
 pub use key::Key;
-pub use labels::Labels;
-pub use object::{Change, Object};
 #[cfg(test)]
-pub use policy::Requirement;
-pub use policy::{
-    LabelSelector, Namespace, NetworkPolicy, Operator, Peer, Pod, PodState, PolicyChange,
-    PortRange, Rule,
-};
+pub use labels::Requirement;
+pub use labels::{LabelSelector, Labels, Operator};
+pub use object::{Change, Object};
+pub use other_policy::{OtherPolicy, PolicyKind, Subject};
+pub use policy::{Namespace, NetworkPolicy, Peer, Pod, PodState, PolicyChange, PortRange, Rule};
 pub use service::{Protocol, Service, ServiceKind, ServicePort, TargetPort};
 pub use slice::{Endpoint, EndpointPort, EndpointSlice, Host};
 

@@ -8,8 +8,9 @@ use serde_json::value::RawValue;
 
 use super::{
     key::Key,
-    labels::Labels,
+    labels::{LabelSelector, Labels},
     object::{Change, Object},
+    other_policy::{OtherPolicy, PolicyKind},
     service::{Protocol, TargetPort},
 };
 
@@ -19,8 +20,13 @@ pub enum PolicyChange {
     NodePods(Change<Pod>),
     /// The pods that the DNS Service selects, on any node.
     DnsPods(Change<Pod>),
+    /// The DNS pods are no longer followed.
+    DnsPodsUnwatched,
     Namespaces(Change<Namespace>),
     Policies(Change<NetworkPolicy>),
+    OtherPolicies(PolicyKind, Change<OtherPolicy>),
+    /// Whether the kind exists and can't be read.
+    Unreadable(PolicyKind, bool),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -69,30 +75,6 @@ pub struct NetworkPolicy {
 }
 
 // An unknown field might narrow what a policy allows, so it makes the policy unreadable.
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct LabelSelector {
-    pub match_labels: Labels,
-    pub match_expressions: Vec<Requirement>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Requirement {
-    pub key: CompactString,
-    pub operator: Operator,
-    #[serde(default)]
-    pub values: Vec<CompactString>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub enum Operator {
-    In,
-    NotIn,
-    Exists,
-    DoesNotExist,
-}
 
 /// An ingress or egress rule. An empty list allows any peer, or any port.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -1,6 +1,6 @@
 //! Following `touched` must give what a zone built afresh gives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
@@ -107,15 +107,21 @@ fn random_change<T: Clone>(
 #[test]
 fn following_what_is_touched_equals_a_rebuild() {
     let mut compared = 0;
-    for seed in 0..100 {
+    for seed in 0..130 {
         let rng = &mut Rng::with_seed(seed);
         let (mut services, mut slices) = (BTreeMap::new(), BTreeMap::new());
         let (mut zone, mut kernel) = (Zone::default(), BTreeMap::new());
+        let mut let_go = BTreeSet::new();
         for step in 0..80 {
             let mut touched = Vec::new();
             if step % 40 == 0 {
                 zone.set_rules(random_rules(rng));
                 kernel = records(&zone);
+            } else if rng.u8(..if let_go.is_empty() { 30 } else { 4 }) == 0 {
+                // The Service of this name in `ns` goes with its namesake.
+                let service = Key::new("other", pick(rng, SERVICES));
+                let_go = BTreeSet::from_iter(let_go.is_empty().then_some(service));
+                zone.set_let_go(&let_go, &mut touched);
             } else if rng.u8(..4) == 0 {
                 let new = random_service(rng);
                 let change = random_change(rng, &mut services, (new.key.clone(), new));
@@ -141,7 +147,8 @@ fn following_what_is_touched_equals_a_rebuild() {
                 kernel.insert(record_key, record);
             }
             let (services, slices) = (services.values().cloned(), slices.values().cloned());
-            let fresh = build(rules, services.collect(), slices.rev().collect());
+            let mut fresh = build(rules, services.collect(), slices.rev().collect());
+            fresh.set_let_go(&let_go, &mut Vec::new());
             assert_eq!(kernel, records(&fresh), "seed {seed}, step {step}");
             compared += kernel.len();
         }

@@ -182,7 +182,7 @@ fn relist(cluster: &mut Cluster, churn: &mut Churn, agents: [&Agent; 2]) -> Resu
     let relists = || {
         let both = |agent: &Agent| {
             let logs = agent.logs();
-            let lines = || logs.lines().filter(|line| line.contains("listing again"));
+            let lines = || logs.lines().filter(|line| line.contains("listed again"));
             ["services", "endpointslices"].map(|kind| lines().filter(|l| l.contains(kind)).count())
         };
         agents.map(both).concat()

@@ -82,6 +82,7 @@ impl Need {
             Self::Cluster => vec![
                 musl,
                 (Program("etcd"), Unpacked(&["etcd-server"])),
+                (Program("etcdctl"), Unpacked(&["etcd-client"])),
                 (Program("containerd"), Unpacked(&["containerd"])),
                 (
                     Program("containerd-shim-runc-v2"),

@@ -1,0 +1,92 @@
+//! An index over the slices of one large Service, so that a change costs the same whatever their
+//! number. A small Service has none, and its slices are searched one by one.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+
+use super::name::undashed;
+use super::slice::{Naming, Slice};
+
+/// A property of a slice that is worth counting, since most Services have no such slice.
+#[derive(Clone, Copy)]
+pub(super) enum Feature {
+    Doubtful,
+    Ports,
+    V4,
+    V6,
+}
+
+impl Feature {
+    const ALL: [Self; 4] = [Self::Doubtful, Self::Ports, Self::V4, Self::V6];
+
+    pub(super) fn is_in(self, slice: &Slice, naming: Naming) -> bool {
+        let mut addresses = slice.endpoints.iter().map(|endpoint| endpoint.address);
+        match self {
+            Self::Doubtful => slice.is_doubtful(naming),
+            Self::Ports => !slice.ports.is_empty(),
+            Self::V4 => addresses.any(|address| address.is_ipv4()),
+            Self::V6 => addresses.any(|address| address.is_ipv6()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct SliceIndex {
+    hasher: RandomState,
+    /// The hash of each first label that an endpoint may have, and the id of its slice.
+    labels: BTreeSet<(u64, usize)>,
+    /// How many slices have each [`Feature`].
+    counts: [usize; Feature::ALL.len()],
+}
+
+impl SliceIndex {
+    /// Follows the slice with this id from one version to the next. `None` is its absence.
+    pub(super) fn update(
+        &mut self,
+        id: usize,
+        old: Option<&Slice>,
+        new: Option<&Slice>,
+        naming: Naming,
+    ) {
+        for feature in Feature::ALL {
+            let count = |slice: Option<&Slice>| {
+                usize::from(slice.is_some_and(|it| feature.is_in(it, naming)))
+            };
+            self.counts[feature as usize] += count(new);
+            self.counts[feature as usize] -= count(old);
+        }
+        let changed = match (old, new) {
+            (Some(old), Some(new)) => old.differences(new, naming),
+            _ => old
+                .or(new)
+                .into_iter()
+                .flat_map(|it| &it.endpoints)
+                .collect(),
+        };
+        for label in changed.into_iter().flat_map(|it| naming.names(it)) {
+            let entry = (self.hasher.hash_one(label.as_str()), id);
+            let has_it = |slice: &Slice| {
+                slice
+                    .named(&label, undashed(&label), naming)
+                    .next()
+                    .is_some()
+            };
+            if new.is_some_and(|new| old.is_none() || has_it(new)) {
+                self.labels.insert(entry);
+            } else {
+                self.labels.remove(&entry);
+            }
+        }
+    }
+
+    pub(super) fn has(&self, feature: Feature) -> bool {
+        self.counts[feature as usize] > 0
+    }
+
+    /// The ids of the slices that may have an endpoint with this first label.
+    pub(super) fn ids_with(&self, label: &str) -> impl Iterator<Item = usize> {
+        let hash = self.hasher.hash_one(label);
+        let entries = self.labels.range((hash, 0)..=(hash, usize::MAX));
+        entries.map(|(_, id)| *id)
+    }
+}
