@@ -256,10 +256,12 @@ impl HookedInterface {
         self.main.hook = Some(hook);
     }
 
-    /// Whether a change may have come that netlink doesn't report.
-    pub fn needs_refresh(&self) -> bool {
+    /// Looks for what netlink doesn't report: detached links, and netkit's other programs.
+    pub fn needs_refresh(&self, attacher: &Attacher) -> bool {
         let hooks = [&self.main.hook, &self.tc_fallback.hook];
-        self.hazards.tc.is_some() || hooks.into_iter().flatten().any(Hook::is_detached)
+        hooks.into_iter().flatten().any(Hook::is_detached)
+            || (self.role == InterfaceRole::Pod
+                && Hazards::of_pod(&self.device, attacher).is_ok_and(|it| it != self.hazards))
     }
 
     /// Reads how much tc has answered behind XDP, and returns whether that changed.

@@ -206,7 +206,7 @@ impl HookedInterfaces {
 
     /// Looks for changes that netlink doesn't report: detached links, pods' addresses and counts.
     pub fn poll(&mut self) -> Result<()> {
-        let mut indexes = self.indexes(HookedInterface::needs_refresh);
+        let mut indexes = self.indexes(|hooked| hooked.needs_refresh(&self.attacher));
         let (done, rest) = (..=self.last_polled, self.last_polled + 1..);
         let round = self.by_index.range(rest).chain(self.by_index.range(done));
         indexes.extend(round.take(POLL_BATCH).map(|(index, _)| *index));
