@@ -33,12 +33,15 @@ pub const NAMES: [Name; 2] = [
     },
 ];
 
-pub fn case(libc: Libc, name: &Name) -> String {
-    let libc = match libc {
+pub fn libc_name(libc: Libc) -> &'static str {
+    match libc {
         Libc::Glibc => "glibc",
         Libc::Musl => "musl",
-    };
-    format!("{libc}, {}", name.label)
+    }
+}
+
+pub fn case(libc: Libc, name: &Name) -> String {
+    format!("{}, {}", libc_name(libc), name.label)
 }
 
 pub fn time_at(level: &str) -> String {

@@ -1,5 +1,6 @@
 //! Measures dnsxdp beside other DNS servers. It needs root, and sends only inside its own namespaces.
 
+mod cache;
 mod cores;
 mod figures;
 mod lookups;

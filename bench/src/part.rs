@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use crate::figures::Figures;
-use crate::{lookups, program, scale, sockets, throughput, updates};
+use crate::{cache, lookups, program, scale, sockets, throughput, updates};
 
 /// The one column of [`Part::Program`].
 pub const PACKET_TIME: &str = "ns a packet";
@@ -19,6 +19,10 @@ pub enum Part {
     Sockets,
     /// A whole getaddrinfo in a pod on a real node
     Lookups,
+    /// The same for an outside name at --answer all, beside a cache on the node
+    Outside,
+    /// The share of a mix of lookups that each level answers, and the memory of a full cache
+    Mix,
     /// A pod's TCP throughput with each hook
     Throughput,
     /// The time from a watch event to the new answer
@@ -33,6 +37,8 @@ impl Part {
             Self::Program => "program",
             Self::Sockets => "sockets",
             Self::Lookups => "lookups",
+            Self::Outside => "outside",
+            Self::Mix => "mix",
             Self::Throughput => "throughput",
             Self::Updates => "updates",
             Self::Scale => "scale",
@@ -52,6 +58,8 @@ impl Part {
             }
             Self::Sockets => sockets::measure(quick),
             Self::Lookups => lookups::measure(quick),
+            Self::Outside => cache::latency::measure(quick),
+            Self::Mix => cache::mix::measure(quick),
             Self::Throughput => throughput::measure(quick),
             Self::Updates => updates::measure(quick),
             Self::Scale => scale::measure(quick),

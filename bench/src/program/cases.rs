@@ -1,12 +1,15 @@
 //! The names that are served, and the frames that ask for them.
 
 use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use dnsxdp::kernel::{Outcome, Records};
-use dnsxdp::zone::{Level, Record, RecordKey, SrvTarget, Stem};
-use dnsxdp_tests::RecordType;
+use anyhow::{Context, Result, ensure};
+use dnsxdp::kernel::{CacheEntry, CacheWriter, Outcome, Records, Ttls};
+use dnsxdp::zone::{Domain, Level, Record, RecordKey, SrvTarget, Stem};
+use dnsxdp_ebpf::layout::CacheUse;
 use dnsxdp_tests::frames::{Envelope, raw_query, with_edns};
+use dnsxdp_tests::{RecordType, ResponseCode, dns};
+use hickory_proto::rr::{self, Name, RData, rdata::SOA};
 
 /// What the maps hold while a case runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,6 +102,59 @@ pub fn fill(records: &mut Records, load: Load) -> Result<()> {
     Ok(())
 }
 
+/// A name outside the cluster, as long as the whole name of `stem`.
+fn outside(stem: &str) -> String {
+    stem.replace(".svc", ".cloud.example.com")
+}
+
+/// What `web-0.db.default1` becomes under the first search domain.
+fn search_miss(number: u32) -> String {
+    pod(number).replace(".svc", ".default1.svc")
+}
+
+/// Keeps an address for each outside name, and the kubernetes plugin's denial of each miss.
+pub fn fill_cache(cache: &mut CacheWriter) -> Result<()> {
+    let mut put = |name: String, address: Option<Ipv4Addr>| {
+        let mut reply = dns::query(&name, RecordType::A)?.into_response();
+        reply.metadata.authoritative = true;
+        let query = reply.queries[0].clone();
+        let (usage, ttls) = if let Some(address) = address {
+            let data = RData::A(address.into());
+            reply.add_answer(rr::Record::from_rdata(query.name().clone(), 30, data));
+            (CacheUse::Reply, Ttls::CountDown)
+        } else {
+            let under = |label| Name::from_ascii(format!("{label}cluster.local."));
+            let soa = SOA::new(
+                under("ns.dns.")?,
+                under("hostmaster.")?,
+                1,
+                7200,
+                1800,
+                86400,
+                30,
+            );
+            reply.metadata.response_code = ResponseCode::NXDomain;
+            reply.add_authority(rr::Record::from_rdata(under("")?, 30, RData::SOA(soa)));
+            (CacheUse::Denial, Ttls::AsGiven)
+        };
+        let entry = CacheEntry::reply(&query, &reply, usage, ttls).context("no entry")?;
+        let key = cache.key(&name, RecordType::A, &Domain::cluster_local());
+        ensure!(
+            cache.put(key, &entry, Instant::now() + Duration::from_hours(1))?,
+            "no room"
+        );
+        Ok(())
+    };
+    for (number, address) in (0..FEW).zip(addresses(0, FEW)) {
+        put(outside(&pod(number)), Some(address))?;
+        put(format!("{}.cluster.local", search_miss(number)), None)?;
+        if number < RARE {
+            put(outside(&long(number)), Some(address))?;
+        }
+    }
+    Ok(())
+}
+
 fn query(stem: &str, kind: RecordType) -> Vec<u8> {
     let name = format!("{stem}.cluster.local");
     raw_query(name.split('.').map(str::as_bytes), kind.into())
@@ -125,7 +181,7 @@ pub fn other_traffic() -> Vec<u8> {
 }
 
 pub fn all(sizes: &[u32]) -> Vec<Case> {
-    use Outcome::{NoData, NoRecord, NxDomain, Records};
+    use Outcome::{Cached, NoData, NoRecord, NxDomain, Records};
     use RecordType::{A, AAAA, SRV};
 
     let mut cases = Vec::new();
@@ -180,8 +236,7 @@ pub fn all(sizes: &[u32]) -> Vec<Case> {
         (frame(&pod(n), AAAA), vec![])
     });
     add("NXDOMAIN", load, NxDomain, FEW, &|n| {
-        // What `web-0.db.default1` becomes under the first search domain.
-        (frame(&pod(n).replace(".svc", ".default1.svc"), A), vec![])
+        (frame(&search_miss(n), A), vec![])
     });
     add("long name", load, Records, RARE, &|n| {
         (frame(&long(n), A), text(n, 1))
@@ -195,6 +250,22 @@ pub fn all(sizes: &[u32]) -> Vec<Case> {
     add("SRV with 3 targets", load, Records, RARE, &|n| {
         let target = |host| format!("0 33 80 {}.cluster.local.", pod(n * 100 + host));
         (frame(&port(n), SRV), (0..3).map(target).collect())
+    });
+
+    let load = Load {
+        level: Level::All,
+        names: FEW,
+    };
+    let cached = |stem: String, n| {
+        let query = raw_query(outside(&stem).split('.').map(str::as_bytes), A.into());
+        (Envelope::IPV4.around(&query), text(n, 1))
+    };
+    add("confirmed NXDOMAIN", load, NxDomain, FEW, &|n| {
+        (frame(&search_miss(n), A), vec![])
+    });
+    add("cached", load, Cached, FEW, &|n| cached(pod(n), n));
+    add("cached, long name", load, Cached, RARE, &|n| {
+        cached(long(n), n)
     });
     cases
 }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use aya::programs::{ProgramFd, TestRun, TestRunOptions};
 use dnsxdp::kernel::{Admission, Config, Kernel, Loader, Outcome, Role, Roles};
-use dnsxdp::zone::{Domain, ReplyStyle};
+use dnsxdp::zone::{Domain, Level, ReplyStyle};
 use dnsxdp_tests::frames::judge_reply;
 use dnsxdp_tests::{DNS_V4, DNS_V6};
 use nix::sched::{CpuSet, sched_setaffinity};
@@ -208,7 +208,7 @@ fn start(load: Load) -> Result<Kernel> {
     let config = Config {
         level: load.level,
         max_records: 500_000,
-        cache_size: 1000,
+        cache_size: 20_000,
         allow_from: vec!["10.0.0.0/8".parse()?, "fc00::/7".parse()?],
         dry_run: false,
         xdp: true,
@@ -232,9 +232,11 @@ fn start(load: Load) -> Result<Kernel> {
         .records
         .configure(&Domain::cluster_local(), &ReplyStyle::coredns(30))?;
     cases::fill(&mut kernel.records, load)?;
-    kernel
-        .records
-        .allow_denials(load.level == dnsxdp::zone::Level::Cluster);
+    if load.level == Level::All {
+        cases::fill_cache(&mut kernel.cache)?;
+        kernel.records.confirm_denials(true);
+    }
+    kernel.records.allow_denials(load.level >= Level::Cluster);
     kernel
         .control
         .set_lease(Some(Instant::now() + Duration::from_hours(1)))?;

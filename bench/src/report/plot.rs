@@ -60,7 +60,7 @@ pub fn of(part: Part, figures: &Figures) -> Vec<Plot> {
             "Peak memory in MiB, kernel maps included (less is better)",
             column(scale::MEMORY, &|_| true),
         )],
-        Part::Throughput | Part::Updates => Vec::new(),
+        Part::Outside | Part::Mix | Part::Throughput | Part::Updates => Vec::new(),
     };
     plots.into_iter().filter(|it| !it.bars.is_empty()).collect()
 }

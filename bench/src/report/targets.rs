@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use dnsxdp_tests::cluster::Libc;
 
+use crate::cache::{ALL, NODE_CACHE, latency, mix};
 use crate::figures::{Figures, Samples, grouped};
 use crate::part::{PACKET_TIME, Part};
 use crate::servers::{COREDNS, HOOKS, LEVELS, hook_name};
@@ -61,6 +62,8 @@ pub fn of(part: Part, figures: &Figures) -> Vec<Target> {
         Part::Program => list.program(),
         Part::Sockets => list.sockets(),
         Part::Lookups => list.lookups(),
+        Part::Outside => list.outside(),
+        Part::Mix => list.mix(),
         Part::Throughput => {
             let what = "TCP throughput with tc, % of that with no hook";
             list.plain(what, AtLeast(97.0), hook_name(HOOKS[0]), throughput::SHARE);
@@ -99,9 +102,16 @@ impl<'a> List<'a> {
             let hit = format!("hit, {names} names");
             self.ratio(&what, AtMost(limit), [&hit, "reflector"], PACKET_TIME);
         }
-        for case in ["NODATA", "NXDOMAIN"] {
+        for case in ["NODATA", "NXDOMAIN", "confirmed NXDOMAIN"] {
             let cases = [case, "hit at cluster"];
             self.ratio(&format!("{case} ÷ a hit"), AtMost(1.5), cases, PACKET_TIME);
+        }
+        for (length, cases) in [
+            (41, ["cached", "hit at cluster"]),
+            (100, ["cached, long name", "long name"]),
+        ] {
+            let what = format!("a cached reply ÷ a pod's record, {length} characters");
+            self.ratio(&what, AtMost(1.5), cases, PACKET_TIME);
         }
         for hook in ["XDP", "tc"] {
             let time = |what| {
@@ -151,6 +161,33 @@ impl<'a> List<'a> {
                 self.plain(&what, AtLeast(5.0), &case, lookups::SPEED_UP);
             }
         }
+    }
+
+    fn outside(&mut self) {
+        for libc in Libc::ALL {
+            let (own, other) = (latency::case(libc, ALL), latency::case(libc, NODE_CACHE));
+            for (label, measure) in [("median", latency::MEDIAN), ("p99", latency::P99)] {
+                let what = format!("an outside name, {label}, {other} ÷ {ALL}");
+                self.ratio(&what, AtLeast(3.0), [&other, &own], measure);
+            }
+        }
+    }
+
+    fn mix(&mut self) {
+        self.plain(
+            "the mix answered at `all`, %",
+            AtLeast(97.0),
+            ALL,
+            mix::SHARE,
+        );
+        let what = "queries to the cluster's DNS at `all` ÷ the node cache";
+        self.ratio(what, AtMost(1.0), [ALL, NODE_CACHE], mix::REACHING);
+        self.plain(
+            "memory of a full cache, MiB",
+            AtMost(12.0),
+            ALL,
+            mix::FULL_CACHE,
+        );
     }
 
     fn updates(&mut self) {

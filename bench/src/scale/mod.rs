@@ -1,6 +1,6 @@
 //! Time to ready, memory and idle CPU, as the cluster grows.
 
-mod memory;
+pub mod memory;
 
 use std::thread;
 use std::time::{Duration, Instant};

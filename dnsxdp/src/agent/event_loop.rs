@@ -210,8 +210,7 @@ impl Agent {
         if let Some(upstream) = &self.upstream {
             upstream.set_dns(dns);
         }
-        self.report();
-        Ok(())
+        self.reconcile()
     }
 
     fn findings(&self) -> Findings {

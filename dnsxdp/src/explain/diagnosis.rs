@@ -182,6 +182,7 @@ pub enum Code {
     NotWatched,
     LetGo,
     NeverAnswered,
+    Cached,
     ClientPolicy,
     ClientLabel,
     ClientHostNetwork,

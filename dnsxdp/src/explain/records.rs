@@ -127,10 +127,7 @@ pub fn resolve_reverse(facts: &Facts, fqdn: &str) -> Option<Resolution> {
 
 /// Who replies to a query for a name that doesn't exist.
 pub fn who_denies(facts: &Facts, fqdn: &str) -> Server {
-    let stem = facts.settings.domain.stem_of(fqdn);
-    let key = stem.and_then(|stem| Some(stem.split_service()?.0));
-    let service = key.and_then(|key| Some(facts.service(&key).some()?.slim));
-    let zone = Zone::new(facts.settings.rules(), Vec::from_iter(service), Vec::new());
+    let zone = zone_around(facts, fqdn, facts.settings.rules());
     if zone
         .judge(&Question::plain(fqdn, RecordType::A))
         .is_answer()
@@ -139,6 +136,41 @@ pub fn who_denies(facts: &Facts, fqdn: &str) -> Server {
     } else {
         Server::ClusterDns
     }
+}
+
+/// Adds what the cache does for a name of which only the cluster's DNS has the answer.
+pub fn with_cache(facts: &Facts, fqdn: &str, (mut answer, cause): Resolution) -> Resolution {
+    let rules = Rules {
+        level: Level::All,
+        ..facts.settings.rules()
+    };
+    let cached = |cause: &Cause| {
+        matches!(cause.code, Code::NeverAnswered | Code::NotHeadless)
+            && zone_around(facts, fqdn, rules).may_cache(fqdn)
+    };
+    let cause = match cause {
+        Some(mut cause) if cached(&cause) => {
+            if facts.settings.level == Level::All {
+                answer.by = Server::Kernel;
+                (cause.code, cause.effect) = (Code::Cached, Effect::Note);
+                cause.problem += "; once the name recurs, the kernel serves the reply of the \
+                                  cluster's DNS for its TTL, unless that leads to a headless Service";
+            } else if cause.code == Code::NeverAnswered {
+                cause.fix += ", but --answer all would keep the reply in the kernel";
+            }
+            Some(cause)
+        }
+        other => other,
+    };
+    (answer, cause)
+}
+
+/// A zone with only the Service that `fqdn` lies under, if that exists.
+fn zone_around(facts: &Facts, fqdn: &str, rules: Rules) -> Zone {
+    let stem = facts.settings.domain.stem_of(fqdn);
+    let key = stem.and_then(|stem| Some(stem.split_service()?.0));
+    let service = key.and_then(|key| Some(facts.service(&key).some()?.slim));
+    Zone::new(rules, Vec::from_iter(service), Vec::new())
 }
 
 /// The zone of an agent whose flags hold nothing back.
@@ -263,7 +295,7 @@ fn too_large(kind: RecordType, size: Option<usize>) -> Cause {
     Cause::new(Code::TooManyAddresses, problem, fix)
 }
 
-/// The SRV records of a ClusterIP Service. The zone lacks them, since the kernel never gives them.
+/// The SRV records of a ClusterIP Service. The zone lacks them, so only the cache can give them.
 fn cluster_ip_srv(service: &Service, name: &ServiceName, domain: &Domain) -> BTreeSet<String> {
     let ports = service.slim.ports.iter().filter(|port| match &name.prefix {
         Prefix::Port { name, protocol } => port.name == name && port.protocol.as_str() == protocol,

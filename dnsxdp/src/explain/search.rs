@@ -8,7 +8,7 @@ use super::diagnosis::{Answer, Cause, Code, Draft, Effect, Miss, some_of};
 use super::facts::{Facts, Found};
 use super::name::{Prefix, ServiceName};
 use super::notes::notes;
-use super::records::{Resolution, passed, resolve, resolve_reverse, who_denies};
+use super::records::{Resolution, passed, resolve, resolve_reverse, who_denies, with_cache};
 use super::service::service_causes;
 use super::spelling::intended_name;
 use super::world::DnsReply;
@@ -150,7 +150,8 @@ fn compare_with_cluster_dns(facts: &Facts, fqdn: &str, resolutions: Vec<Resoluti
     let service = ServiceName::parse(fqdn, &facts.settings.domain)
         .and_then(|name| facts.service(&name.service).some());
     let is_alias = service.is_some_and(|service| service.slim.kind == ServiceKind::ExternalName);
-    for (mut answer, cause) in resolutions {
+    for resolution in resolutions {
+        let (mut answer, cause) = with_cache(facts, fqdn, resolution);
         answer.cluster_dns = facts.ask(fqdn, answer.r#type);
         if let Some(reply) = &answer.cluster_dns
             && !is_alias
@@ -170,7 +171,7 @@ fn from_cluster_dns_alone(facts: &Facts, fqdn: &str, kind: RecordType) -> Option
     let problem =
         "the name has no record among the headless Services and cluster IPs that could be read";
     let cause = Cause::new(Code::NeverAnswered, problem, "none is needed");
-    let (mut answer, cause) = passed(kind, None, cause);
+    let (mut answer, cause) = with_cache(facts, fqdn, passed(kind, None, cause));
     answer.cluster_dns = Some(reply);
     Some(Draft {
         answers: vec![answer],

@@ -229,3 +229,23 @@ fn a_denial_by_the_clusters_dns_of_a_name_that_exists_is_a_disagreement() {
         Verdict::Disagrees
     );
 }
+
+#[test]
+fn a_reply_that_only_the_clusters_dns_has_is_cached_at_all() {
+    let mut fake = Fake::new();
+    let spec = json!({"type": "ExternalName", "externalName": "example.com"});
+    (fake.objects).push(json!({"kind": "Service", "metadata": {"name": "alias"}, "spec": spec}));
+    let below = fake.explain("alias", None);
+    assert!(
+        below.causes[0].fix.contains("--answer all"),
+        "{:?}",
+        below.causes
+    );
+    assert_eq!(below.answers[0].by, Server::ClusterDns);
+
+    fake.settings.level = Level::All;
+    assert_eq!(fake.codes("alias"), [Code::Cached]);
+    assert_eq!(fake.explain("alias", None).answers[0].by, Server::Kernel);
+    fake.settings.always_pass = vec!["alias.default.svc.cluster.local".parse().unwrap()];
+    assert_eq!(fake.codes("alias"), [Code::NeverAnswered]);
+}

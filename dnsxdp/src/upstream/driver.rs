@@ -19,7 +19,7 @@ use super::cache::{Cache, Terms};
 use super::check::Verdict;
 use super::client::Lookup;
 use super::findings::{AuditState, Contact, Deny, Findings, Options};
-use super::learn::Learner;
+use super::learn::{Learner, has_no_pod};
 use super::learning::Learning;
 use super::metrics::Metrics;
 use super::pool::Pool;
@@ -140,7 +140,8 @@ impl Upstream {
     pub fn denials(&self) -> Option<Deny> {
         match self.options.deny {
             _ if self.zone_in_doubt => None,
-            _ if self.findings.outage => Some(Deny::Deduced),
+            // The findings may be seconds behind a pod that has returned.
+            _ if self.findings.outage && has_no_pod(&self.dns.borrow()) => Some(Deny::Deduced),
             Deny::Deduced if self.findings.deduction != AuditState::Agreed => None,
             deny => Some(deny),
         }
@@ -242,8 +243,8 @@ impl Upstream {
         };
         let (name, kind, interface) = (&sighting.name, sighting.kind, sighting.interface);
         let lane = |purpose| Lane { interface, purpose };
-        let lookups = Audit::lookups(name, kind, zone);
-        if !lookups.is_empty() && self.filter.is_due(name, kind, domain) {
+        if self.filter.is_due(name, kind, domain) {
+            let lookups = Audit::lookups(name, kind, zone);
             self.queue_for_filter(lane(Purpose::Audit), lookups, domain);
         }
 

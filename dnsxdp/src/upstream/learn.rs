@@ -70,9 +70,7 @@ impl Learner {
         };
         // Whoever gives both domain and TTL expects answers without the cluster's DNS.
         let self_reliant = self.given.cluster_domain.is_some() && self.given.ttl.is_some();
-        let no_endpoints = dns.slices.iter().all(|slice| slice.endpoints.is_empty());
-        let outage =
-            matches!(self.contact, Contact::Silent(_)) && dns.service.is_some() && no_endpoints;
+        let outage = matches!(self.contact, Contact::Silent(_)) && has_no_pod(dns);
         let assumed = Findings::assumed(&self.given);
         let lag = learned
             .into_iter()
@@ -211,6 +209,11 @@ impl Learner {
         let reply = client.ask(&format!("{API_SERVICE}.{domain}"), kind).await;
         negative_style(&reply.ok()?, domain)
     }
+}
+
+/// Whether the DNS Service exists and has no ready endpoint.
+pub(super) fn has_no_pod(dns: &ClusterDns) -> bool {
+    dns.service.is_some() && dns.slices.iter().all(|slice| slice.endpoints.is_empty())
 }
 
 /// Fails on SERVFAIL, which CoreDNS gives until it has listed the cluster.

@@ -107,7 +107,30 @@ impl Zone {
             .store
             .endpoints_with(address)
             .map(|(it, _)| &it.service);
-        services.any(|service| service.as_ref().is_some_and(|it| self.is_headless(it)))
+        services.any(|service| {
+            service
+                .as_ref()
+                .is_some_and(|it| self.store.is_headless(it))
+        })
+    }
+
+    /// Whether the kernel may serve a reply of the cluster's DNS that asks for or mentions `name`.
+    /// The names of headless Services and their pods must be as fresh as the zone.
+    pub fn may_cache(&self, name: &str) -> bool {
+        let Some(rules) = self
+            .rules
+            .as_ref()
+            .filter(|rules| rules.level == Level::All)
+        else {
+            return false;
+        };
+        let service = rules
+            .domain
+            .stem_of(name)
+            .and_then(|stem| Some(stem.split_service()?.0));
+        !(rules.always_passes(name)
+            || service.is_some_and(|service| self.store.is_headless(&service))
+            || address_of_reverse(name).is_some_and(|address| self.is_headless_endpoint(address)))
     }
 
     /// The whole names of [`keys_of`](Self::keys_of).

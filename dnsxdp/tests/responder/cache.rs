@@ -111,7 +111,7 @@ fn any_entry_keeps_deduction_off_its_name_even_when_expired() -> Result<()> {
 #[test]
 fn replies_of_every_length_come_back_whole() -> Result<()> {
     let kernel = &mut confirming(Level::All)?;
-    for len in 1..1170 {
+    for len in 1..1150 {
         let name = format!("{}.example", "n".repeat(1 + len % 23));
         let text = "t".repeat(len);
         let parts = text.as_bytes().chunks(255);

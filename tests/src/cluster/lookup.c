@@ -3,12 +3,15 @@
 //   lookup NAME                  prints each address
 //   lookup NAME COUNT            prints the nanoseconds that each of COUNT lookups took
 //   lookup NAME COUNT ADDRESS    also fails unless each finds just this IPv4 address
+//   lookup - MICROSECONDS        looks up each line of standard input, with that pause after each
 
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 static struct addrinfo *resolve(const char *name) {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
@@ -39,6 +42,11 @@ int main(int argc, char **argv) {
                 return 1;
             puts(text);
         }
+        return 0;
+    }
+    if (argc == 3 && !strcmp(argv[1], "-")) {
+        for (char name[256]; scanf("%255s", name) == 1; usleep(atoi(argv[2])))
+            freeaddrinfo(resolve(name));
         return 0;
     }
     if (argc < 3 || argc > 4 || atoi(argv[2]) < 1) {

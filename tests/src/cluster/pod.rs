@@ -89,6 +89,14 @@ impl<'a> Pod<'a> {
         self.times(&format!("{} {name} {count} {address}", libc.program()))
     }
 
+    /// Calls `getaddrinfo` for each name, with a pause after each. One that fails is an error.
+    pub fn look_up_each(&self, libc: Libc, names: &[String], pause: Duration) -> Result<()> {
+        let mut kubectl = self.plane.client("kubectl")?;
+        kubectl.args(["exec", "--stdin", &self.name, "--", libc.program(), "-"]);
+        kubectl.arg(pause.as_micros().to_string());
+        kubectl.run_with_input(&names.join("\n")).map(drop)
+    }
+
     fn times(&self, line: &str) -> Result<Vec<Duration>> {
         let printed = self.exec(line)?;
         let times = printed.lines().map(str::parse);

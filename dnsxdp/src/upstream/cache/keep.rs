@@ -10,7 +10,7 @@ use crate::k8s::objects::Key;
 use crate::kernel::{CacheEntry, Ttls};
 use crate::upstream::check::{Check, Verdict, name_text, own_soa};
 use crate::upstream::client::Lookup;
-use crate::zone::{Level, RecordKey, Stem, Zone, address_of_reverse, dashed, is_cached_type};
+use crate::zone::{RecordKey, Stem, Zone, address_of_reverse, dashed, is_cached_type};
 
 /// How long a name passes unreported after SERVFAIL or the like, which may soon be mended.
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -115,19 +115,12 @@ impl Terms<'_> {
     }
 
     fn may_keep_reply(&self, lookup: &Lookup) -> bool {
-        is_cached_type(lookup.kind)
-            && (self.zone.rules()).is_some_and(|rules| rules.level == Level::All)
-            && self.may_mention(&lookup.name)
+        is_cached_type(lookup.kind) && self.may_mention(&lookup.name)
     }
 
-    /// False for the names that must be as fresh as the zone, or must always pass.
     fn may_mention(&self, name: &str) -> bool {
-        let (service, address) = (self.service_of(name), address_of_reverse(name));
-        let in_doubt = self.zone_in_doubt && (service.is_some() || address.is_some());
-        !(in_doubt
-            || (self.zone.rules()).is_none_or(|rules| rules.always_passes(name))
-            || service.is_some_and(|service| self.zone.is_headless(&service))
-            || address.is_some_and(|address| self.zone.is_headless_endpoint(address)))
+        let follows_zone = || self.service_of(name).is_some() || address_of_reverse(name).is_some();
+        self.zone.may_cache(name) && !(self.zone_in_doubt && follows_zone())
     }
 
     /// Whether the reply stays right when pods come and go. A CNAME or a `rewrite` can lead to a

@@ -107,6 +107,13 @@ impl HostMaps {
         true
     }
 
+    /// Adds the blocks of a cache entry for a name outside the cluster's domain.
+    pub fn add_cached(&mut self, name: &str, kind: u16, blocks: Vec<CacheBlock>) {
+        let first = layout::cache_key(key(name), kind, true);
+        let keys = (0..).map(|index| layout::block_key(first, index));
+        self.cache.extend(keys.zip(blocks));
+    }
+
     /// Runs the full path, with its scratch memory full of `leftover`. `None` if it is no DNS packet.
     pub fn respond(&self, packet: &mut Packet, leftover: u8) -> Option<Outcome> {
         let mut scratch = Scratch::zeroed();

@@ -1,0 +1,10 @@
+//! `--answer all` on a real node, beside CoreDNS through kube-proxy and beside a cache on the node.
+
+mod filled;
+pub mod latency;
+pub mod mix;
+mod node;
+
+pub const THROUGH_PROXY: &str = "CoreDNS through kube-proxy";
+pub const NODE_CACHE: &str = "node cache";
+pub const ALL: &str = "`all`";
