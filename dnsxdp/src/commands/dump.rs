@@ -5,12 +5,13 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hickory_proto::op::ResponseCode;
 use serde::Serialize;
 
 use super::output::{self, DIM, Escaped, FINDING};
 use super::pinned;
 use crate::config;
-use crate::kernel::{Contents, Inspector, RecordSet, Source};
+use crate::kernel::{CachedReply, Contents, Inspector, Source};
 use crate::zone::{Domain, Question, Reply};
 
 /// Print the records that the kernel holds, as a zone file
@@ -34,6 +35,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Dump {
     records: Vec<Records>,
+    cache: Vec<Cached>,
     /// The commands that show the map elements of the name asked for.
     bpftool: Vec<String>,
     #[serde(skip)]
@@ -54,11 +56,40 @@ struct Records {
     stray: bool,
 }
 
+/// A reply of the cluster's DNS that the kernel serves.
+#[derive(Serialize)]
+struct Cached {
+    name: String,
+    r#type: String,
+    nxdomain: bool,
+    /// Zone-file lines.
+    answers: Vec<String>,
+    seconds_left: f64,
+}
+
+impl From<CachedReply> for Cached {
+    fn from(cached: CachedReply) -> Self {
+        Self {
+            name: cached.name,
+            r#type: cached.kind.to_string(),
+            nxdomain: cached.reply.metadata.response_code == ResponseCode::NXDomain,
+            answers: cached
+                .reply
+                .answers
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+            seconds_left: cached.left.as_secs_f64(),
+        }
+    }
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let inspector = Inspector::open(&args.pinned.pins.pin_dir)?;
     let contents = Contents::open(&inspector)?;
     let mut dump = Dump {
         records: Vec::new(),
+        cache: Vec::new(),
         bpftool: Vec::new(),
         remarks: Vec::new(),
     };
@@ -68,6 +99,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let domain = pinned::report(&inspector)?.domain;
     let domain = domain.map_or_else(|| Ok(Domain::cluster_local()), |it| it.parse())?;
+    let mut cached = contents.cached(&domain)?;
     let sets = if let Some(name) = &args.name {
         let mut sets = Vec::new();
         for fqdn in name.readings(&domain) {
@@ -75,7 +107,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 sets = contents.of(fqdn.as_str(), domain.as_str())?;
             }
         }
-        if sets.is_empty() {
+        cached.retain(|it| {
+            name.readings(&domain)
+                .into_iter()
+                .any(|fqdn| fqdn.as_str() == it.name)
+        });
+        if sets.is_empty() && cached.is_empty() {
             dump.remarks.push(format!(
                 "the kernel has no record of {name}; `dnsxdp explain {name}` says why"
             ));
@@ -83,7 +120,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         dump.bpftool = sets
             .iter()
             .filter(|set| set.source != Source::FastTable)
-            .map(|set| lookup_command(&args.pinned.pins.pin_dir, set))
+            .map(|set| (set.map, set.key))
+            .chain(cached.iter().map(|it| ("cache", it.key)))
+            .map(|(map, key)| lookup_command(&args.pinned.pins.pin_dir, map, key))
             .collect();
         dump.bpftool.dedup();
         sets
@@ -95,7 +134,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         contents.all(domain.as_str())?
     };
-    let found = args.name.is_none() || !sets.is_empty();
+    let found = args.name.is_none() || !sets.is_empty() || !cached.is_empty();
+    dump.cache = cached.into_iter().map(Cached::from).collect();
     let filled = sets
         .into_iter()
         .filter(|set| !set.data.is_empty() || set.source == Source::FastTable);
@@ -115,8 +155,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::from(if found { 0 } else { FINDING }))
 }
 
-fn lookup_command(pin_dir: &Path, set: &RecordSet) -> String {
-    let path = pin_dir.join(set.map).display().to_string();
+fn lookup_command(pin_dir: &Path, map: &str, key: u64) -> String {
+    let path = pin_dir.join(map).display().to_string();
     let plain = path
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte));
@@ -125,8 +165,7 @@ fn lookup_command(pin_dir: &Path, set: &RecordSet) -> String {
     } else {
         format!("'{}'", path.replace('\'', r"'\''"))
     };
-    let key = set
-        .key
+    let key = key
         .to_ne_bytes()
         .map(|byte| format!("{byte:02x}"))
         .join(" ");
@@ -170,6 +209,27 @@ fn write(out: &mut dyn Write, dump: &Dump) -> io::Result<()> {
         }
         for data in data {
             writeln!(out, "{}. {ttl} IN {type} {}", Escaped(name), Escaped(data))?;
+        }
+    }
+    for Cached {
+        name,
+        r#type,
+        nxdomain,
+        answers,
+        seconds_left,
+    } in &dump.cache
+    {
+        let status = match (nxdomain, answers.is_empty()) {
+            (true, _) => "NXDOMAIN",
+            (false, true) => "NODATA",
+            (false, false) => "the reply below",
+        };
+        comment(
+            out,
+            &format!("cached for {seconds_left:.0} s more: {type} {name}: {status}"),
+        )?;
+        for line in answers {
+            writeln!(out, "{}", Escaped(line))?;
         }
     }
     dump.bpftool

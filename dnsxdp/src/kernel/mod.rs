@@ -24,7 +24,7 @@ pub use load::{Config, Kernel, Loader, Programs, preflight};
 pub use memory::Shortage;
 pub use pin_dir::PinDir;
 pub use read::{
-    CacheReader, Cached, Contents, Counts, Inspector, QueryCounters, RecordSet, Source,
+    CacheReader, Cached, CachedReply, Contents, Counts, Inspector, QueryCounters, RecordSet, Source,
 };
 pub use reports::{AuditFilter, ReportRing, Reports, Sighting};
 pub use status_map::{StatusMap, Usage};

@@ -461,6 +461,10 @@ impl Upstream {
         let state = UpstreamState {
             answers,
             denials: silence.unwrap_or_else(|| match self.options.deny {
+                // Each round of learning has a random name denied.
+                Deny::Confirmed if self.findings.deduction == AuditState::Agreed => {
+                    AuditState::Agreed
+                }
                 Deny::Confirmed => lately(self.last_confirmation),
                 Deny::Deduced => self.findings.deduction.clone(),
             }),

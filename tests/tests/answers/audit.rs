@@ -16,6 +16,7 @@ scenarios! {
     a_rewrite_that_is_added_and_removed_is_followed,
     an_idle_node_claims_no_agreement_and_silence_shows,
     churn_behind_a_cache_is_no_difference,
+    many_services_that_differ_stand_their_type_down,
     always_pass_keeps_the_rest_answered,
 }
 
@@ -100,6 +101,32 @@ fn churn_behind_a_cache_is_no_difference(cluster: &Cluster, site: &Site) -> Resu
     assert!(checks(&agent, "disagreed")? > 10);
     assert!(!agent.logs().contains("setting aside"), "{}", agent.logs());
     Ok(())
+}
+
+fn many_services_that_differ_stand_their_type_down(cluster: &Cluster, site: &Site) -> Result<()> {
+    let mut names = Vec::new();
+    for number in 0..32 {
+        let service = Service::headless("kube-node-lease", &format!("s{number}"));
+        cluster.add(&service, [Endpoint::named("p", [10, 244, 9, number])])?;
+        names.push(format!("p.{}", service.domain_name()));
+    }
+    let _coredns = site.start_coredns(&site.corefile("ttl 1\nnamespaces default", ""))?;
+    let agent = site.start_agent(Hook::Tc, "")?;
+    for name in &names {
+        site.wait_answered(name, A)?;
+    }
+    wait_for_state(site, "stood-down")?;
+    assert_eq!(site.kernel(POD, A)?, None);
+    assert_eq!(
+        agent.metric(r#"dnsxdp_audit_stood_down{scope="answers"}"#)?,
+        1
+    );
+    let status = site.cli("status")?;
+    assert!(
+        status.starts_with("Not answering: it stood down"),
+        "{status}"
+    );
+    agent.wait_for_log("standing down answers of type A")
 }
 
 fn always_pass_keeps_the_rest_answered(_: &Cluster, site: &Site) -> Result<()> {

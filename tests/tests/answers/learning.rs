@@ -153,9 +153,7 @@ fn the_ra_bit_is_that_of_the_clusters_dns(cluster: &Cluster, site: &Site) -> Res
     let (netns, server) = (&cluster.node.netns, site.server);
     let _coredns = CoreDns::spawn(netns, &site.corefile("", "").replace(".:53", ".:1053"))?;
     let mut dnsmasq = netns.command("dnsmasq")?;
-    dnsmasq.args(
-        "-k --conf-file=/dev/null --pid-file= -u root --no-resolv --no-hosts -c 0 -z".split(' '),
-    );
+    dnsmasq.args("--no-daemon --conf-file=/dev/null --no-resolv --no-hosts -c 0 -z".split(' '));
     dnsmasq.args([
         format!("--listen-address={server}"),
         format!("--server={server}#1053"),

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use dnsxdp_tests::objects::{Endpoint, Service};
-use dnsxdp_tests::{Agent, ControlPlane, CoreDns, Node, Signal, eventually};
+use dnsxdp_tests::{Agent, ControlPlane, CoreDns, Node, eventually};
 use serde_json::json;
 
 use crate::outcome::Outcome;
 use crate::site::{dnsxdp, on_terminal};
-use crate::status::fails_with;
 
 const PODS: u8 = 20;
 /// A lower bound of what is audited: each pod's A, AAAA and PTR, and the Service's A and AAAA.
@@ -34,7 +33,7 @@ fn audit_finds_the_one_name_that_the_clusters_dns_answers_otherwise() -> Result<
         "--node-name=worker",
         "--audit-interval=1h",
     ];
-    let mut agent = Agent::on(&node)?
+    let _agent = Agent::on(&node)?
         .kubeconfig(plane.admin_kubeconfig())
         .args(flags)
         .start()?;
@@ -72,25 +71,12 @@ fn audit_finds_the_one_name_that_the_clusters_dns_answers_otherwise() -> Result<
 
     let name = "web-7.nginx.default.svc.cluster.local";
     let hosts = format!("hosts {{\n192.0.2.7 {name}\nfallthrough\n}}");
-    let coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "ttl 1", &hosts))?;
+    let _coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "ttl 1", &hosts))?;
     let audit = run("audit --rate 1000 --json")?.exits(1)?.json()?;
     let why = format!("A {name}: dnsxdp has 10.244.0.8, the cluster's DNS 192.0.2.7");
     assert_eq!(
         audit["differences"],
         json!([{"name": name, "type": "A", "why": why}])
     );
-
-    // The agent's own audit finds what it is likely to sample, and `status` then tells.
-    drop(coredns);
-    agent.stop(Signal::SIGTERM)?;
-    let hosts = hosts.replace(name, &service.domain_name());
-    let _coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "ttl 1", &hosts))?;
-    let agent = Agent::on(&node)?.kubeconfig(plane.admin_kubeconfig());
-    let _agent = agent
-        .args(&flags[..2])
-        .args(["--audit-interval=100ms"])
-        .start()?;
-    eventually("the agent stands down", || {
-        fails_with(&node, "it stood down")
-    })
+    Ok(())
 }

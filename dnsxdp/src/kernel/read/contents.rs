@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use dnsxdp_ebpf::layout::{
-    self, Addresses, Answer, Head, LargeRecord, Pointer, Prebuilt, answer_key,
+    self, Addresses, Answer, CacheUse, Head, LargeRecord, Pointer, Prebuilt, answer_key,
 };
 use dnsxdp_ebpf::responder::{TYPE_PTR, TYPE_SRV};
 use hickory_proto::op::Message;
@@ -16,6 +17,7 @@ use super::inspector::Inspector;
 use crate::kernel::encode;
 use crate::kernel::pins::FAST_TABLE;
 use crate::kernel::tables::{Table, Value};
+use crate::zone::Domain;
 
 /// The records of one name and type, and the element that holds them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +43,17 @@ pub enum Source {
     Both,
     /// It holds this, and `records` another or none. That is a fault, if it lasts.
     FastTable,
+}
+
+/// A reply of the cluster's DNS that the responder serves from `cache`.
+pub struct CachedReply {
+    /// Without a final dot.
+    pub name: String,
+    pub kind: RecordType,
+    /// With the TTLs that a client would get now.
+    pub reply: Message,
+    pub left: Duration,
+    pub key: u64,
 }
 
 pub struct Contents<'a> {
@@ -117,6 +130,42 @@ impl<'a> Contents<'a> {
     /// The number of entries in `services`. That map holds only hashes, so it has no names to list.
     pub fn services(&self) -> Result<usize> {
         Ok(open::<u8>(self.inspector)?.keys()?.len())
+    }
+
+    /// The cached replies that are in force: those that have not expired and, of the denials, those
+    /// of names whose Service doesn't exist. They are ordered like [`all`](Self::all).
+    pub fn cached(&self, domain: &Domain) -> Result<Vec<CachedReply>> {
+        let services = open::<u8>(self.inspector)?;
+        let mut replies = Vec::new();
+        for (key, cached) in self.inspector.cache()?.all()? {
+            let seconds = cached.left.as_millis().div_ceil(1000).try_into()?;
+            let (Some(reply), Some(query)) = (cached.entry.message(seconds), cached.entry.query())
+            else {
+                continue;
+            };
+            let name = query.name().to_ascii().trim_end_matches('.').to_owned();
+            let service = domain.stem_of(&name).map(|stem| stem.last_labels(3));
+            let service = service.map(|stem| services.get(self.inspector.key(stem.as_str())));
+            let has_service = service.transpose()?.flatten().is_some();
+            let overruled = cached.entry.usage() == CacheUse::Denial && has_service;
+            if !overruled && !cached.left.is_zero() {
+                let (kind, left) = (query.query_type(), cached.left);
+                replies.push(CachedReply {
+                    name,
+                    kind,
+                    reply,
+                    left,
+                    key,
+                });
+            }
+        }
+        replies.sort_by(|a, b| {
+            a.name
+                .rsplit('.')
+                .cmp(b.name.rsplit('.'))
+                .then(a.kind.cmp(&b.kind))
+        });
+        Ok(replies)
     }
 
     /// Adds what a slot says to what `records` holds under the same key.

@@ -8,6 +8,6 @@ mod inspector;
 mod sampler;
 
 pub use cache::{CacheReader, Cached};
-pub use contents::{Contents, RecordSet, Source};
+pub use contents::{CachedReply, Contents, RecordSet, Source};
 pub use counters::{Counts, QueryCounters};
 pub use inspector::Inspector;

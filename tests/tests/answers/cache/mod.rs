@@ -47,6 +47,7 @@ scenarios! {
     no_packet_from_a_client_fills_the_cache,
     a_bad_reply_is_dropped_and_stalls_nothing,
     names_out_of_use_go_first,
+    the_commands_show_and_check_what_is_cached,
     a_soak_of_distinct_names_leaves_a_neighbours_hits,
 }
 
@@ -346,6 +347,44 @@ fn names_out_of_use_go_first(_: &Cluster, site: &Site) -> Result<()> {
     }
     wait_for_metric(&agent, "dnsxdp_cache_evictions_total", 28)?;
     assert_eq!(agent.metric("dnsxdp_cache_entries")?, 16);
+    Ok(())
+}
+
+fn the_commands_show_and_check_what_is_cached(_: &Cluster, site: &Site) -> Result<()> {
+    let hosts = tempfile::NamedTempFile::new()?;
+    let plugin = format!(
+        "hosts {} {{\nreload 100ms\nfallthrough\n}}",
+        hosts.path().display()
+    );
+    let _outside = Outside::start(site, "ttl 1", &plugin, "api 600 A 192.0.2.1")?;
+    let _agent = site.start_agent(Hook::Tc, "--answer all --max-stale 10m")?;
+    site.wait_answered(API, A)?;
+    site.wait_answered(MISSING, A)?;
+
+    let dump = site.cli("dump")?;
+    ensure!(dump.contains(&format!("A {MISSING}: NXDOMAIN")), "{dump}");
+    ensure!(dump.contains(" IN A 192.0.2.1\n"), "{dump}");
+    let one: serde_json::Value = serde_json::from_str(&site.cli(&format!("dump --json {API}"))?)?;
+    ensure!(
+        one["cache"][0]["name"] == API && one["cache"][1].is_null(),
+        "{one}"
+    );
+    eventually("`status` counts both", || {
+        let status = site.cli("status")?;
+        ensure!(status.contains("2 of 20000 entries, 0 evicted"), "{status}");
+        ensure!(status.contains("answered cached"), "{status}");
+        Ok(())
+    })?;
+
+    std::fs::write(&hosts, format!("10.50.0.9 {MISSING}\n"))?;
+    eventually("CoreDNS has the name", || {
+        ensure!(!site.coredns().ask(MISSING, A)?.answers.is_empty());
+        Ok(())
+    })?;
+    // Other scenarios' Services may differ too, as they change under the command.
+    let audit = site.cli(&format!("audit --rate 1000 --dns-address {}", site.server))?;
+    let wrong = format!("A {MISSING}: dnsxdp has NXDOMAIN, the cluster's DNS 10.50.0.9");
+    ensure!(audit.contains(&wrong) && !audit.contains(API), "{audit}");
     Ok(())
 }
 
