@@ -153,7 +153,9 @@ fn the_ra_bit_is_that_of_the_clusters_dns(cluster: &Cluster, site: &Site) -> Res
     let (netns, server) = (&cluster.node.netns, site.server);
     let _coredns = CoreDns::spawn(netns, &site.corefile("", "").replace(".:53", ".:1053"))?;
     let mut dnsmasq = netns.command("dnsmasq")?;
-    dnsmasq.args("--no-daemon --conf-file=/dev/null --no-resolv --no-hosts -c 0 -z".split(' '));
+    // With --no-daemon it wouldn't fork, and the agent's TCP connection would hold up all others.
+    dnsmasq.args("-k --pid-file= -u root -z -c 0".split(' '));
+    dnsmasq.args(["--conf-file=/dev/null", "--no-resolv", "--no-hosts"]);
     dnsmasq.args([
         format!("--listen-address={server}"),
         format!("--server={server}#1053"),

@@ -74,9 +74,14 @@ fn audit_finds_the_one_name_that_the_clusters_dns_answers_otherwise() -> Result<
     let _coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "ttl 1", &hosts))?;
     let audit = run("audit --rate 1000 --json")?.exits(1)?.json()?;
     let why = format!("A {name}: dnsxdp has 10.244.0.8, the cluster's DNS 192.0.2.7");
+    let differences = &audit["differences"];
     assert_eq!(
-        audit["differences"],
-        json!([{"name": name, "type": "A", "why": why}])
+        differences[0],
+        json!({"name": name, "type": "A", "why": why})
     );
+    // The `hosts` plugin's NODATA comes without the zone's SOA.
+    assert_eq!(differences[1]["name"], name);
+    assert_eq!(differences[1]["type"], "AAAA");
+    assert_eq!(differences[2], json!(null));
     Ok(())
 }

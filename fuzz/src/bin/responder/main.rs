@@ -6,6 +6,7 @@
 #[expect(dead_code, reason = "the suites use the rest")]
 #[path = "../../../../tests/src/frames.rs"]
 mod frames;
+#[expect(dead_code, reason = "the other target uses the rest")]
 mod host;
 mod zone;
 
