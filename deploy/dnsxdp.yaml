@@ -143,8 +143,10 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
             - {name: DNSXDP_ANSWER, value: "pod-a"}
+            - {name: DNSXDP_CACHE_SIZE, value: "20000"}
             - {name: DNSXDP_CHURN_LIMIT, value: "4MiB"}
             - {name: DNSXDP_CLIENTS, value: "all"}
+            - {name: DNSXDP_DENY, value: "confirmed"}
             - {name: DNSXDP_DNS_SERVICE, value: "kube-system/kube-dns"}
             - {name: DNSXDP_HOST_CLIENTS, value: "auto"}
             - {name: DNSXDP_LISTEN, value: "0.0.0.0:9853"}

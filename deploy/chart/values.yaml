@@ -9,8 +9,12 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# What the kernel answers: pod-a, headless or cluster.
+# What the kernel answers: pod-a, headless, cluster or all.
 answer: pod-a
+# From `cluster` on. confirmed: NXDOMAIN waits until the cluster's DNS has given it. deduced: it doesn't.
+deny: confirmed
+# The most replies kept from the cluster's DNS, confirmed denials included.
+cacheSize: 20000
 # Names, with all under them, that always go to the cluster's DNS.
 alwaysPass: []
 # all, or opt-in: only pods or namespaces labelled dnsxdp/enabled=true.

@@ -90,8 +90,10 @@ securityContext:
   "DNSXDP_ALLOW_FROM" (join "," .Values.allowFrom)
   "DNSXDP_ALWAYS_PASS" (join "," .Values.alwaysPass)
   "DNSXDP_ANSWER" .Values.answer
+  "DNSXDP_CACHE_SIZE" (int .Values.cacheSize)
   "DNSXDP_CHURN_LIMIT" .Values.churnLimit
   "DNSXDP_CLIENTS" .Values.clients
+  "DNSXDP_DENY" .Values.deny
   "DNSXDP_DNS_ADDRESS" (join "," .Values.dnsAddresses)
   "DNSXDP_DNS_SERVICE" .Values.dnsService
   "DNSXDP_DRY_RUN" (ternary "true" "" .Values.dryRun)
