@@ -93,10 +93,6 @@ impl Zone {
         self.store.services().contains_key(service)
     }
 
-    pub fn is_headless(&self, service: &Key) -> bool {
-        self.store.is_headless(service)
-    }
-
     /// Whether a headless Service has a ready endpoint with this address, or one that was let go may.
     /// Unknown at `pod-a`.
     pub fn is_headless_endpoint(&self, address: IpAddr) -> bool {
