@@ -103,7 +103,7 @@ spec:
         app.kubernetes.io/version: 0.1.0
         helm.sh/chart: dnsxdp-0.1.0
     spec:
-      dnsPolicy: Default
+      dnsPolicy: ClusterFirstWithHostNet
       serviceAccountName: dnsxdp
       hostNetwork: true
       enableServiceLinks: false
@@ -147,7 +147,6 @@ spec:
             - {name: DNSXDP_CHURN_LIMIT, value: "4MiB"}
             - {name: DNSXDP_CLIENTS, value: "all"}
             - {name: DNSXDP_DENY, value: "confirmed"}
-            - {name: DNSXDP_DNS_SERVICE, value: "kube-system/kube-dns"}
             - {name: DNSXDP_HOST_CLIENTS, value: "auto"}
             - {name: DNSXDP_LISTEN, value: "0.0.0.0:9853"}
             - {name: DNSXDP_LOG_FORMAT, value: "json"}

@@ -37,10 +37,14 @@ uplinks: []
 # Sources answered on uplinks. Default: private and shared address space.
 allowFrom: []
 
-# The cluster's DNS Service, as NAMESPACE/NAME.
-dnsService: kube-system/kube-dns
-# Destinations to answer for. Default: that Service's cluster IPs and endpoints.
+# The cluster's DNS Service, as NAMESPACE/NAME. Default: the one with the address that kubelet gives
+# pods, or else one of the usual names.
+dnsService: ""
+# Destinations to answer for. Default: that address, and that Service's cluster IPs and endpoints.
 dnsAddresses: []
+# The agent reads that address from its own resolv.conf. Use Default if it reaches the API server by
+# a host name, as it then couldn't start while the cluster's DNS is down.
+dnsPolicy: ClusterFirstWithHostNet
 
 # Any other flag, as its variable. For example, DNSXDP_MAX_STALE: 1m
 env: {}

@@ -187,7 +187,7 @@ pub fn judge_reply(query: &[u8], reply: &[u8]) -> Result<Message> {
     let sound = matches!(query.checksum, Checksum::Finished | Checksum::Unfinished);
     ensure!(sound || optional, "a damaged query was answered");
     ensure!(
-        query.envelope.destination.port() == 53,
+        [53, 5353].contains(&query.envelope.destination.port()),
         "another port was answered"
     );
     ensure!(

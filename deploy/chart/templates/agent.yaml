@@ -22,7 +22,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      dnsPolicy: Default
+      dnsPolicy: {{ .Values.dnsPolicy | default "Default" }}
       {{- include "dnsxdp.pod" . | nindent 6 }}
       containers:
         - name: dnsxdp

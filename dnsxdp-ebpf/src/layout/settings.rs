@@ -45,6 +45,8 @@ pub struct Settings {
     /// The first DNS address of each family, which saves most queries a lookup in `dns_addresses`.
     pub first_ipv4: DnsAddress,
     pub first_ipv6: DnsAddress,
+    /// The port of the DNS Service's endpoints, as it lies in a packet, if it isn't 53. Else zero.
+    pub endpoint_port: u64,
     pub domain: Suffix,
     pub arpa: Suffix,
     pub allow_ipv4: Networks,
@@ -115,6 +117,27 @@ pub type Address = [u64; 2];
 #[inline(always)]
 pub const fn mapped(ipv4: [u8; 4]) -> Address {
     [0, (u32::from_le_bytes(ipv4) as u64) << 32 | 0xffff_0000]
+}
+
+/// Port 53, as it lies in a packet.
+pub const DNS_PORT: u16 = 53u16.to_be();
+
+/// The value in `dns_addresses` of an address that is served on `port` instead of on 53. Its low 16
+/// bits, which are the roles on port 53, are zero.
+pub const fn at_port(roles: u64, port: u16) -> u64 {
+    roles << 32 | (port.to_be() as u64) << 16
+}
+
+/// The roles that a value in `dns_addresses` gives a port, as that lies in a packet.
+#[inline(always)]
+pub const fn roles_at(value: u64, port: u16) -> u64 {
+    if port == DNS_PORT {
+        value
+    } else if (value >> 16) as u16 == port {
+        value >> 32
+    } else {
+        0
+    }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -20,7 +20,9 @@ use aya_ebpf::programs::{TcContext, XdpContext};
 use aya_log_ebpf::error;
 use dnsxdp_ebpf::layout::{HOST_RESPONDER, Outcome, TC_RESPONDER};
 use dnsxdp_ebpf::raw::{read_once, reload_barrier};
-use dnsxdp_ebpf::responder::{self, BARE_EDNS, Hook, Maps, NO_EDNS, Served, locate};
+use dnsxdp_ebpf::responder::{
+    self, BARE_EDNS, Datagram, Hook, Maps, NO_EDNS, Served, Transport, locate, locate_udp,
+};
 
 use crate::hooks::{Entry, Tc, TcEgress, TcIngress, Xdp};
 use crate::maps::Kernel;
@@ -44,7 +46,7 @@ pub fn dnsxdp_xdp_sb(context: XdpContext) -> u32 {
 #[classifier]
 pub fn dnsxdp_tc(context: TcContext) -> i32 {
     let mut hook: TcIngress = Tc(context);
-    if locate(hook.frame()).is_some() {
+    if locate_query(&mut hook).is_some() {
         // SAFETY: nothing needs dropping. If the agent is gone the array is empty, and the call
         // returns.
         unsafe { maps::tc_responder.tail_call(&hook.0, TC_RESPONDER) };
@@ -62,7 +64,7 @@ pub fn dnsxdp_tc_dns(context: TcContext) -> i32 {
 #[classifier]
 pub fn dnsxdp_host(context: TcContext) -> i32 {
     let mut hook: TcEgress = Tc(context);
-    if locate(hook.frame()).is_some_and(|transport| hook.is_from_host(transport)) {
+    if locate_query(&mut hook).is_some_and(|transport| hook.is_from_host(transport)) {
         // SAFETY: as in `dnsxdp_tc`.
         unsafe { maps::tc_responder.tail_call(&hook.0, HOST_RESPONDER) };
     }
@@ -85,27 +87,43 @@ pub fn dnsxdp_clock(context: XdpContext) -> u32 {
     xdp_action::XDP_PASS
 }
 
+/// Finds a datagram to port 53, or to a DNS endpoint's own port.
+#[inline(always)]
+fn locate_query(hook: &mut impl Hook) -> Option<Transport> {
+    let datagram = locate_udp(hook.frame())?;
+    let is_query = datagram.is_to_port_53() || datagram.is_to_endpoint(hook.frame(), &Kernel);
+    is_query.then_some(datagram.transport)
+}
+
+/// The shortcut takes only port 53.
 #[inline(always)]
 fn serve<H: Entry>(mut hook: H) -> H::Verdict {
-    let Some(transport) = locate(hook.frame()) else {
+    let Some(datagram) = locate_udp(hook.frame()) else {
         return H::PASS;
     };
-    match responder::respond_quickly::<NO_EDNS, _>(&mut hook, transport, &Kernel, counted) {
-        Some(served) => verdict(&hook, served),
-        None => serve_with_edns(hook),
+    if datagram.is_to_port_53() {
+        let transport = datagram.transport;
+        let served =
+            responder::respond_quickly::<NO_EDNS, _>(&mut hook, transport, &Kernel, counted);
+        if let Some(served) = served {
+            return verdict(&hook, served);
+        }
+    } else if !datagram.is_to_endpoint(hook.frame(), &Kernel) {
+        return H::PASS;
     }
+    serve_with_edns(hook)
 }
 
 /// Not inlined, so that its register pressure causes no spills on the path without EDNS.
 #[inline(never)]
 fn serve_with_edns<H: Entry>(mut hook: H) -> H::Verdict {
-    let Some(transport) = locate(hook.frame()) else {
-        return H::PASS;
-    };
-    match responder::respond_quickly::<BARE_EDNS, _>(&mut hook, transport, &Kernel, counted) {
-        Some(served) => verdict(&hook, served),
-        None => serve_fully(&mut hook),
+    if let Some(transport) = locate(hook.frame())
+        && let Some(served) =
+            responder::respond_quickly::<BARE_EDNS, _>(&mut hook, transport, &Kernel, counted)
+    {
+        return verdict(&hook, served);
     }
+    serve_fully(&mut hook)
 }
 
 #[inline(always)]
@@ -116,7 +134,7 @@ fn counted(served: Served) -> Served {
 
 #[inline(always)]
 fn serve_fully<H: Entry>(hook: &mut H) -> H::Verdict {
-    let Some(transport) = locate(hook.frame()) else {
+    let Some(Datagram { transport, .. }) = locate_udp(hook.frame()) else {
         return H::PASS;
     };
     let (Some(settings), Some(scratch)) = (Kernel.settings(), maps::cpu_scratch()) else {

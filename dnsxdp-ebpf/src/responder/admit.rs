@@ -5,7 +5,8 @@ use core::hint::cold_path;
 use super::environment::Maps;
 use super::step::{Step, require};
 use crate::layout::{
-    Address, INTERFACE_PROBES, Interface, Network, Networks, Outcome, Role, Settings, mapped,
+    Address, DNS_PORT, INTERFACE_PROBES, Interface, Network, Networks, Outcome, Role, Settings,
+    mapped, roles_at,
 };
 use crate::raw::{opaque, read, read_once};
 
@@ -17,7 +18,7 @@ pub(super) fn admit(
     interface: Interface,
     is_ipv4: bool,
     source: Address,
-    [high, low]: Address,
+    ([high, low], port): (Address, u16),
     maps: &impl Maps,
     settings: &Settings,
 ) -> Step {
@@ -27,13 +28,14 @@ pub(super) fn admit(
     } else {
         (&settings.first_ipv6, &settings.allow_ipv6)
     };
-    let roles = if low == read_once(&first.address[1])
+    let roles = if port == DNS_PORT
+        && low == read_once(&first.address[1])
         && (is_ipv4 || high == read_once(&first.address[0]))
     {
         read_once(&first.roles)
     } else {
         cold_path();
-        maps.dns_address(&[high, low])
+        roles_at(maps.dns_address(&[high, low]), port)
     };
     require(interface.has_role(roles), Outcome::OtherAddress)?;
     require(

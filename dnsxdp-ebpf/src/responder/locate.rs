@@ -5,6 +5,7 @@ use network_types::ip::{IpProto, Ipv4Hdr, Ipv6Hdr};
 use network_types::udp::UdpHdr;
 use network_types::vlan::VlanHdr;
 
+use crate::layout::DNS_PORT;
 use crate::raw::{Frame, Pair, Unaligned};
 
 pub(super) const UDP: u8 = IpProto::Udp as u8;
@@ -29,13 +30,36 @@ impl Transport {
     }
 }
 
-/// Finds a whole UDP datagram to port 53. This is all that other traffic pays for.
+/// A whole UDP datagram.
+#[derive(Clone, Copy)]
+pub struct Datagram {
+    pub transport: Transport,
+    /// The destination port, as it lies in the packet.
+    pub(super) port: u16,
+}
+
+impl Datagram {
+    #[inline(always)]
+    pub const fn is_to_port_53(self) -> bool {
+        self.port == DNS_PORT
+    }
+}
+
+/// Finds a whole UDP datagram to port 53.
 #[inline(always)]
-pub fn locate(mut frame: Frame) -> Option<Transport> {
+pub fn locate(frame: Frame) -> Option<Transport> {
+    let datagram = locate_udp(frame)?;
+    datagram.is_to_port_53().then_some(datagram.transport)
+}
+
+/// This is all that traffic other than UDP pays for.
+#[inline(always)]
+pub fn locate_udp(mut frame: Frame) -> Option<Datagram> {
     let Pair(ethernet, rest) = frame.peek::<Pair<Unaligned<EthHdr>, _>>()?;
     let mut kind = ethernet.0.ether_type;
     if kind == EtherType::Ipv4 as u16 {
-        return is_dns_in_ipv4(rest).then_some(Transport::PLAIN_IPV4);
+        let (transport, port) = (Transport::PLAIN_IPV4, port_in_ipv4(rest)?);
+        return Some(Datagram { transport, port });
     }
     core::hint::cold_path();
     frame.take::<Unaligned<EthHdr>>()?;
@@ -44,26 +68,22 @@ pub fn locate(mut frame: Frame) -> Option<Transport> {
         kind = frame.take::<Unaligned<VlanHdr>>()?.0.ether_type;
         ip += VlanHdr::LEN;
     }
-    let udp = if kind == EtherType::Ipv4 as u16 {
-        is_dns_in_ipv4(frame.peek()?).then_some(ip + Ipv4Hdr::LEN)?
+    let (udp, port) = if kind == EtherType::Ipv4 as u16 {
+        (ip + Ipv4Hdr::LEN, port_in_ipv4(frame.peek()?)?)
     } else if kind == EtherType::Ipv6 as u16 {
         let Pair(header, udp) = frame.peek::<Pair<Ipv6Hdr, UdpHdr>>()?;
         let is_udp = header.next_hdr == UDP && header.vcf[0] >> 4 == 6;
-        (is_udp && is_to_dns(udp)).then_some(ip + Ipv6Hdr::LEN)?
+        is_udp.then(|| (ip + Ipv6Hdr::LEN, u16::from_le_bytes(udp.dst)))?
     } else {
         return None;
     };
-    Some(Transport { ip, udp })
+    let transport = Transport { ip, udp };
+    Some(Datagram { transport, port })
 }
 
 #[inline(always)]
-fn is_dns_in_ipv4(Pair(ip, udp): &Pair<Ipv4Hdr, UdpHdr>) -> bool {
+fn port_in_ipv4(Pair(ip, udp): &Pair<Ipv4Hdr, UdpHdr>) -> Option<u16> {
     // Of the flags and the offset, only "don't fragment" may be set.
     let whole = || u16::from_le_bytes(ip.frags) & !0x40 == 0;
-    ip.proto == UDP && is_to_dns(udp) && ip.vihl == 0x45 && whole()
-}
-
-#[inline(always)]
-fn is_to_dns(udp: &UdpHdr) -> bool {
-    u16::from_le_bytes(udp.dst) == 53u16.to_be()
+    (ip.proto == UDP && ip.vihl == 0x45 && whole()).then(|| u16::from_le_bytes(udp.dst))
 }

@@ -6,6 +6,7 @@ mod admit;
 mod cache;
 mod deny;
 mod dns;
+mod endpoint;
 mod environment;
 mod locate;
 mod lookup;
@@ -22,7 +23,7 @@ mod step;
 pub use admit::find_slot;
 pub use dns::*;
 pub use environment::{Hook, Maps};
-pub use locate::{Transport, locate};
+pub use locate::{Datagram, Transport, locate, locate_udp};
 pub use scratch::Scratch;
 pub use shortcut::{BARE_EDNS, NO_EDNS, Served, respond_quickly};
 
@@ -30,7 +31,7 @@ use crate::layout::{Interface, Outcome, Settings, flag};
 use crate::raw::{read_once, reload_barrier};
 use step::{Step, require};
 
-/// The full path, for a packet that [`locate`] took for DNS. The packet changes only if the outcome
+/// The full path, for a [`Datagram`] to port 53 or to an endpoint. The packet changes only if the outcome
 /// is an answer or a fault.
 #[inline(always)]
 pub fn respond(
@@ -65,7 +66,7 @@ fn steps(
         scratch.interface,
         scratch.is_ipv4(),
         source,
-        destination,
+        (destination, scratch.port as u16),
         maps,
         settings,
     )?;

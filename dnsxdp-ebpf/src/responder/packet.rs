@@ -39,6 +39,7 @@ pub(super) fn read(mut frame: Frame, scratch: &mut Scratch) -> Step {
     require(udp_len <= UdpHdr::LEN + MAX_QUERY, Unsupported)?;
     require(scratch.frame_len <= MAX_FRAME, Unsupported)?;
     scratch.udp_len = udp_len;
+    scratch.port = udp >> 16 & 0xffff;
     scratch.port_sum = Sum::of(udp & 0xffff_ffff);
     scratch.checksum = udp >> 48;
     Ok(())

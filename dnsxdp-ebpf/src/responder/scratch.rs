@@ -31,6 +31,8 @@ pub struct Scratch {
     pub(super) udp_len: usize,
     pub source: Address,
     pub(super) destination: Address,
+    /// The destination port, as it lies in the packet.
+    pub(super) port: u64,
     /// The sum of both IP addresses.
     pub(super) address_sum: Sum,
     pub(super) port_sum: Sum,

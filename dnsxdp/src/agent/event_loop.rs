@@ -15,7 +15,7 @@ use super::report::{AgentState, Readiness, SourceState};
 use crate::config::Config;
 use crate::hooks::{self, Hooks, Input};
 use crate::k8s::objects::{Change, ClusterDns};
-use crate::k8s::{Event, SourceHandle};
+use crate::k8s::{DnsSearch, Event, SourceHandle};
 use crate::kernel::{Control, QueryCounters, Records, StatusMap, Usage};
 use crate::upstream::{self, Deny, Findings, Upstream};
 use crate::zone::{Level, RecordKey, ReplyStyle, Rules, Zone};
@@ -199,9 +199,13 @@ impl Agent {
         let addresses = upstream::served_addresses(&self.config.answers.dns_addresses, &dns);
         if addresses.is_empty() {
             warn!(
-                "no DNS address is known, so all queries pass: name the DNS Service with \
-                 --dns-service, or its address with --dns-address"
+                "no DNS address is known, so all queries pass. Looked for {}. Name the DNS Service \
+                 with --dns-service, or its address with --dns-address",
+                DnsSearch::of(&self.config.answers.source)
             );
+        }
+        if let Some(address) = dns.nameserver {
+            self.control.expect_most_queries_at(address);
         }
         self.control.set_dns_addresses(&addresses)?;
         self.hooks.send(Input::Dns(dns.clone()));

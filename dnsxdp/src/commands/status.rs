@@ -168,7 +168,7 @@ fn obstacle(report: &AgentState, agent_runs: bool, lease: Duration) -> Option<St
     } else if lease.is_zero() {
         "the lease has run out: the agent hangs, or has not heard from the API server within --max-stale"
     } else if report.dns_addresses.is_empty() {
-        "no DNS address is known: give the agent --dns-service or --dns-address"
+        "no DNS address is known, and the log says what was looked for: give the agent --dns-service or --dns-address"
     } else if report.interfaces.is_empty() {
         "there is no interface to hook: this node has no pods, or none matches --pod-interfaces"
     } else if !report.interfaces.iter().any(|interface| interface.answered) {

@@ -31,8 +31,8 @@ pub struct PinDirFlag {
 
 #[derive(Debug, Args)]
 pub struct DnsAddressFlag {
-    /// The address that pods send their queries to [default: the DNS Service's cluster IPs, and on
-    /// pods' veths its endpoints]
+    /// The address that pods send their queries to [default: the one that kubelet gives them, the
+    /// DNS Service's cluster IPs, and on pods' veths its endpoints]
     #[arg(long, env = "DNSXDP_DNS_ADDRESS", value_name = "IP")]
     #[arg(value_delimiter = ',', value_parser = values::address)]
     pub dns_address: Vec<IpAddr>,
@@ -60,10 +60,10 @@ pub struct AnswerFlags {
     #[arg(long, env = "DNSXDP_SELECTOR", value_name = "LABELS", help_heading = SOURCE)]
     selector: Option<Selector>,
 
-    /// The Service of the cluster's DNS
+    /// The Service of the cluster's DNS [default: the one with the address that kubelet gives pods,
+    /// else one of the usual names]
     #[arg(long, env = "DNSXDP_DNS_SERVICE", value_name = "NAMESPACE/NAME", help_heading = SOURCE)]
-    #[arg(default_value = "kube-system/kube-dns")]
-    dns_service: Key,
+    dns_service: Option<Key>,
 
     /// Which pods are answered, if their NetworkPolicies allow it
     #[arg(long, env = "DNSXDP_CLIENTS", value_name = "WHICH", help_heading = CLIENTS)]
@@ -218,6 +218,7 @@ impl From<AnswerFlags> for AnswerConfig {
                 namespaces: namespaces.collect(),
                 selector: flags.selector.filter(|selector| !selector.is_empty()),
                 dns_service: flags.dns_service,
+                has_dns_address: !flags.dns_address.dns_address.is_empty(),
                 other_policies: flags.other_policies,
                 ..k8s::Options::default()
             },

@@ -10,7 +10,7 @@ use super::facts::{Facts, Found};
 use super::pod_view::PodView;
 use super::world::Selection;
 use crate::k8s::OtherPolicies;
-use crate::k8s::objects::{self, Change, ClusterDns, Key, PolicyChange, PolicyKind};
+use crate::k8s::objects::{self, Change, Key, PolicyChange, PolicyKind};
 use crate::policy::{ENABLED_LABEL, LabelOn, Policy, Refusal};
 use crate::upstream::served_addresses;
 use crate::zone::Domain;
@@ -121,19 +121,16 @@ fn other_server(facts: &Facts, client: &PodView, spec: &PodSpec) -> Option<Cause
 
 /// The agent's own [`Policy`], with the objects that bear on the clients in `namespace`.
 fn policy(facts: &Facts, namespace: &str) -> Policy {
-    let dns = &facts.settings.dns_service;
-    let service = facts.service(dns).some().map(|service| service.slim);
+    let dns = facts.cluster_dns();
+    let dns_namespace = (dns.service.as_ref()).map_or("kube-system", |it| &it.key.namespace);
     let mut policy = Policy::new(facts.settings.clients);
-    if let Some(service) = service.as_ref().filter(|it| !it.selector.is_empty()) {
-        let pods = Selection::within::<Pod>(&dns.namespace).labelled(service.selector.to_string());
+    if let Some(service) = dns.service.as_ref().filter(|it| !it.selector.is_empty()) {
+        let pods = Selection::within::<Pod>(dns_namespace).labelled(service.selector.to_string());
         let pods = facts.list(&pods).unwrap_or_default();
         policy.apply(PolicyChange::DnsPods(Change::Replace(pods)));
     }
-    policy.set_dns(&ClusterDns {
-        service,
-        ..ClusterDns::default()
-    });
-    for name in [namespace, &dns.namespace] {
+    policy.set_dns(&dns);
+    for name in [namespace, dns_namespace] {
         if let Found::Yes(namespace) = facts.namespace(name) {
             policy.apply(PolicyChange::Namespaces(Change::Apply(namespace)));
         }

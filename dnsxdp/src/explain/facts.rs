@@ -154,11 +154,32 @@ impl<'a> Facts<'a> {
     pub fn cluster_dns(&self) -> ClusterDns {
         let slim = |key: &Key| self.service(key).some().map(|service| service.slim);
         let api = slim(&Key::new("default", "kubernetes"));
+        let service = self.dns_service();
         ClusterDns {
-            service: slim(&self.settings.dns_service),
-            slices: self.slices(&self.settings.dns_service).unwrap_or_default(),
+            slices: (service.as_ref().and_then(|it| self.slices(&it.key))).unwrap_or_default(),
+            service,
+            nameserver: self.settings.dns_search.nameserver,
             api_address: api.and_then(|api| api.cluster_ips().first().copied()),
+            ..ClusterDns::default()
         }
+    }
+
+    /// The Service that the agent would take. All are listed only if the usual names don't do.
+    fn dns_service(&self) -> Option<objects::Service> {
+        let search = &self.settings.dns_search;
+        let mut named = search.names.iter().map(|key| self.service(key));
+        let named = named.find(|found| !matches!(found, Found::No));
+        let named = named.and_then(Found::some).map(|service| service.slim);
+        if search.nameserver.is_none() || named.as_ref().is_some_and(|it| search.has_nameserver(it))
+        {
+            return named;
+        }
+        let all = self
+            .list(&Selection::all::<core::Service>())
+            .unwrap_or_default();
+        all.into_iter()
+            .find(|it| search.has_nameserver(it))
+            .or(named)
     }
 
     fn read(&self, selection: &Selection) -> Listing {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::config::AnswerConfig;
-use crate::k8s::{OtherPolicies, objects::Key};
+use crate::k8s::{DnsSearch, OtherPolicies, objects::Key};
 use crate::policy::Clients;
 use crate::upstream::Findings;
 use crate::zone::{Domain, Level, Rules};
@@ -23,7 +23,7 @@ pub struct Settings {
     /// The agent's `--namespace`; empty for all.
     pub agent_namespaces: Vec<String>,
     pub agent_selector: Option<String>,
-    pub dns_service: Key,
+    pub dns_search: DnsSearch,
     /// The agent's `--dns-address`.
     pub dns_addresses: Vec<IpAddr>,
 }
@@ -46,7 +46,7 @@ impl Settings {
             let_go: Vec::new(),
             agent_namespaces: source.namespaces.iter().cloned().collect(),
             agent_selector: source.selector.as_ref().map(ToString::to_string),
-            dns_service: source.dns_service.clone(),
+            dns_search: DnsSearch::of(source),
             dns_addresses: config.dns_addresses.clone(),
         }
     }

@@ -59,7 +59,10 @@ impl Fake {
                 let_go: Vec::new(),
                 agent_namespaces: Vec::new(),
                 agent_selector: None,
-                dns_service: Key::new("kube-system", "kube-dns"),
+                dns_search: crate::k8s::DnsSearch::of(&crate::k8s::Options {
+                    dns_service: Some(Key::new("kube-system", "kube-dns")),
+                    ..Default::default()
+                }),
                 dns_addresses: Vec::new(),
             },
         }

@@ -1,6 +1,11 @@
-//! Finds the cluster's DNS among the changes to Services and slices.
+//! Finds the cluster's DNS among the changes to Services, slices and this node's pods.
 
-use crate::k8s::objects::{Change, ClusterDns, EndpointSlice, Key, Service};
+use std::collections::BTreeMap;
+
+use super::dns_search::DnsSearch;
+use super::objects::{
+    Change, ClusterDns, EndpointSlice, Key, Object, Pod, PodState, Protocol, Service,
+};
 
 /// The Service of the API server itself.
 pub(super) fn api_service() -> Key {
@@ -9,71 +14,213 @@ pub(super) fn api_service() -> Key {
 
 /// Keeps a [`ClusterDns`] up to date.
 pub(super) struct DnsTracker {
-    /// The DNS Service.
-    key: Key,
+    search: DnsSearch,
+    /// The Services that have a rank. `None` until they have been listed.
+    candidates: Option<BTreeMap<Key, Service>>,
+    /// The slices that may be the DNS Service's. They can arrive before that Service is known.
+    slices: BTreeMap<Key, EndpointSlice>,
+    local_caches: BTreeMap<Key, Pod>,
     dns: ClusterDns,
 }
 
 impl DnsTracker {
-    pub fn new(key: &Key) -> Self {
+    pub fn new(search: DnsSearch) -> Self {
         Self {
-            key: key.clone(),
-            dns: ClusterDns::default(),
+            dns: ClusterDns {
+                nameserver: search.nameserver,
+                kubelet_domain: search.domain.clone(),
+                ..ClusterDns::default()
+            },
+            search,
+            candidates: None,
+            slices: BTreeMap::new(),
+            local_caches: BTreeMap::new(),
         }
+    }
+
+    pub fn search(&self) -> &DnsSearch {
+        &self.search
     }
 
     pub fn dns(&self) -> &ClusterDns {
         &self.dns
     }
 
+    /// The one Service that has to be watched, or `None` if only a list of all can tell which.
+    pub fn service_to_watch(&self) -> Option<&Key> {
+        // Outside a pod, the first name is tried alone, which takes no right to list all Services.
+        let is_first_try = self.candidates.is_none() && self.search.nameserver.is_none();
+        let named = (self.search.names.first()).filter(|_| self.search.is_given || is_first_try);
+        self.dns.service.as_ref().map(|it| &it.key).or(named)
+    }
+
     /// Takes a change from a watch that covers the DNS Service.
     pub fn see_dns_service(&mut self, change: &Change<Service>) {
-        if let Change::Delete(key) = change {
-            self.dns.service.take_if(|service| service.key == *key);
-        } else if let Some(service) = find(change, &self.key) {
-            self.dns.service = Some(service.clone());
-        } else if matches!(change, Change::Replace(_)) {
-            self.dns.service = None;
+        let (search, candidates) = (&self.search, self.candidates.get_or_insert_default());
+        if keep(candidates, change, |it| search.rank(it).is_some()) {
+            self.dns.service = candidates
+                .values()
+                .min_by_key(|it| search.rank(it))
+                .cloned();
+            self.pick_slices();
         }
     }
 
     /// Takes a change from a watch that covers the API server's Service.
     pub fn see_api_service(&mut self, change: &Change<Service>) {
-        let key = api_service();
-        if let Some(service) = find(change, &key) {
-            self.dns.api_address = service.cluster_ips().first().copied();
-        } else if matches!(change, Change::Replace(_)) || *change == Change::Delete(key) {
-            self.dns.api_address = None;
+        let (key, mut found) = (api_service(), BTreeMap::new());
+        if keep(&mut found, change, |it| it.key == key) || *change == Change::Delete(key.clone()) {
+            let addresses = found.get(&key).map(Service::cluster_ips);
+            self.dns.api_address = addresses.and_then(<[_]>::first).copied();
         }
     }
 
     /// Takes a change from a watch that covers the DNS Service's slices.
     pub fn see_slices(&mut self, change: &Change<EndpointSlice>) {
-        let slices = &mut self.dns.slices;
-        let arrived = match change {
-            Change::Apply(slice) => {
-                slices.retain(|known| known.key != slice.key);
-                std::slice::from_ref(slice)
-            }
-            Change::Delete(key) => {
-                slices.retain(|known| known.key != *key);
-                &[]
-            }
-            Change::Replace(all) => {
-                slices.clear();
-                all.as_slice()
-            }
+        let search = &self.search;
+        let may_be_ours = |slice: &EndpointSlice| {
+            let has_udp = || slice.ports.iter().any(|it| it.protocol == Protocol::Udp);
+            search.names.iter().any(|service| slice.belongs_to(service))
+                || (search.nameserver.is_some() && has_udp())
         };
-        let ours = arrived.iter().filter(|slice| slice.belongs_to(&self.key));
-        slices.extend(ours.cloned());
-        slices.sort_by(|a, b| a.key.cmp(&b.key));
+        if keep(&mut self.slices, change, may_be_ours) {
+            self.pick_slices();
+        }
+    }
+
+    /// Takes a change to this node's pods.
+    pub fn see_node_pods(&mut self, change: &Change<Pod>) {
+        // Only the administrator can put a pod in this namespace.
+        let is_cache = |pod: &Pod| {
+            pod.key.namespace == "kube-system"
+                && pod.labels.get("k8s-app") == Some("node-local-dns")
+                && pod.state == PodState::Active
+                && !pod.host_network
+        };
+        if !self.search.is_given && keep(&mut self.local_caches, change, is_cache) {
+            self.dns.local_caches = self.local_caches.values().cloned().collect();
+        }
+    }
+
+    fn pick_slices(&mut self) {
+        let service = self.dns.service.as_ref();
+        let ours = |slice: &&EndpointSlice| service.is_some_and(|it| slice.belongs_to(&it.key));
+        self.dns.slices = self.slices.values().filter(ours).cloned().collect();
     }
 }
 
-fn find<'a>(change: &'a Change<Service>, key: &Key) -> Option<&'a Service> {
+/// Applies a change to the objects that are `wanted`. Returns false if it didn't concern them.
+fn keep<T: Object + Clone>(
+    kept: &mut BTreeMap<Key, T>,
+    change: &Change<T>,
+    wanted: impl Fn(&T) -> bool,
+) -> bool {
+    let entry = |object: &T| (object.key().clone(), object.clone());
     match change {
-        Change::Apply(service) => (service.key == *key).then_some(service),
-        Change::Replace(all) => all.iter().find(|service| service.key == *key),
-        Change::Delete(_) => None,
+        Change::Apply(object) if wanted(object) => kept.extend([entry(object)]),
+        Change::Apply(object) => return kept.remove(object.key()).is_some(),
+        Change::Delete(key) => return kept.remove(key).is_some(),
+        Change::Replace(all) => *kept = all.iter().filter(|it| wanted(it)).map(entry).collect(),
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::k8s::Options;
+
+    fn parse<T: DeserializeOwned>(object: &Value) -> T {
+        serde_json::from_str(&object.to_string()).unwrap()
+    }
+
+    fn service(namespace: &str, name: &str, address: &str) -> Service {
+        parse(&json!({
+            "metadata": {"namespace": namespace, "name": name},
+            "spec": {"clusterIP": address, "ports": [
+                {"name": "dns", "protocol": "UDP", "port": 53, "targetPort": "dns"},
+            ]},
+        }))
+    }
+
+    fn tracker(options: &Options, nameserver: &str) -> DnsTracker {
+        let kubelet = nameserver.parse().ok().zip(Some("cluster.local".into()));
+        DnsTracker::new(DnsSearch::new(options, kubelet))
+    }
+
+    fn found(tracker: &DnsTracker) -> Option<&str> {
+        Some(&tracker.dns().service.as_ref()?.key.name)
+    }
+
+    fn services() -> Change<Service> {
+        Change::Replace(vec![
+            service("dns", "resolver", "10.96.0.10"),
+            service("kube-system", "coredns", "10.96.0.11"),
+            service("kube-system", "kube-dns", "10.96.0.12"),
+            service("shop", "kube-dns", "10.96.0.13"),
+        ])
+    }
+
+    #[test]
+    fn a_flag_comes_before_the_nameserver_and_that_before_the_usual_names() {
+        let given = Options {
+            dns_service: Some(Key::new("kube-system", "coredns")),
+            ..Options::default()
+        };
+        for (options, nameserver, expected) in [
+            (&given, "10.96.0.10", "coredns"),
+            (&Options::default(), "10.96.0.10", "resolver"),
+            (&Options::default(), "169.254.20.10", "kube-dns"),
+            (&Options::default(), "", "kube-dns"),
+        ] {
+            let mut tracker = tracker(options, nameserver);
+            tracker.see_dns_service(&services());
+            assert_eq!(found(&tracker), Some(expected));
+        }
+        assert_eq!(tracker(&given, "10.96.0.10").dns().nameserver, None);
+    }
+
+    #[test]
+    fn the_next_best_service_takes_the_place_of_a_deleted_one() {
+        let mut tracker = tracker(&Options::default(), "10.96.0.10");
+        tracker.see_dns_service(&services());
+        for next in [Some("kube-dns"), Some("coredns"), None] {
+            let deleted = tracker.service_to_watch().unwrap().clone();
+            tracker.see_dns_service(&Change::Delete(deleted));
+            assert_eq!(found(&tracker), next);
+        }
+        assert_eq!(tracker.service_to_watch(), None);
+    }
+
+    #[test]
+    fn slices_that_come_before_their_service_give_its_endpoints_and_their_port() {
+        let mut tracker = tracker(&Options::default(), "10.96.0.10");
+        let labels = json!({"kubernetes.io/service-name": "resolver"});
+        tracker.see_slices(&Change::Apply(parse(&json!({
+            "metadata": {"namespace": "dns", "name": "resolver-1", "labels": labels},
+            "addressType": "IPv4",
+            "ports": [
+                {"name": "stats", "protocol": "UDP", "port": 8125},
+                {"name": "dns", "protocol": "UDP", "port": 5353},
+            ],
+            "endpoints": [{"addresses": ["10.244.0.5"]}],
+        }))));
+        tracker.see_dns_service(&services());
+        let endpoints: Vec<_> = tracker.dns().endpoints().collect();
+        assert_eq!(endpoints, ["10.244.0.5:5353".parse().unwrap()]);
+    }
+
+    #[test]
+    fn only_a_pod_of_kube_system_is_taken_for_the_nodes_cache() {
+        let mut tracker = tracker(&Options::default(), "10.96.0.10");
+        let pod = |namespace| {
+            let labels = json!({"k8s-app": "node-local-dns"});
+            parse(&json!({"metadata": {"namespace": namespace, "name": "c", "labels": labels}}))
+        };
+        tracker.see_node_pods(&Change::Replace(vec![pod("shop"), pod("kube-system")]));
+        assert_eq!(tracker.dns().local_caches, [pod("kube-system")]);
     }
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod cluster_dns;
+mod dns_search;
 mod event;
 mod handle;
 mod manifests;
@@ -18,6 +19,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;
 
 pub use api::client;
+pub use dns_search::DnsSearch;
 pub use event::Event;
 pub use handle::SourceHandle;
 pub use manifests::read_manifests;

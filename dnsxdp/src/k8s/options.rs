@@ -17,7 +17,9 @@ pub struct Options {
     pub churn_limit: ChurnLimit,
     pub other_policies: OtherPolicies,
     pub node_name: Option<String>,
-    pub dns_service: Key,
+    pub dns_service: Option<Key>,
+    /// Whether `--dns-address` was given.
+    pub has_dns_address: bool,
 }
 
 /// How much of the watch on slices one Service may take up, before the agent lets it go.
@@ -45,7 +47,8 @@ impl Default for Options {
             churn_limit: ChurnLimit::Off,
             other_policies: OtherPolicies::Respect,
             node_name: None,
-            dns_service: Key::new("kube-system", "kube-dns"),
+            dns_service: None,
+            has_dns_address: false,
         }
     }
 }

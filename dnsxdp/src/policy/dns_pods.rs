@@ -6,11 +6,12 @@ use std::net::IpAddr;
 
 use super::rules::{DnsPort, Doubt, KnownLabels, PodIdentity};
 use super::{Policy, apply_change};
-use crate::k8s::objects::{Change, ClusterDns, Key, Pod, PodState, Protocol, Service, TargetPort};
+use crate::k8s::objects::{
+    Change, ClusterDns, DNS_PORT, Key, Pod, PodState, Protocol, Service, TargetPort,
+};
 
 /// Where the DNS pods are taken to be while their Service isn't known.
 const USUAL_NAMESPACE: &str = "kube-system";
-const PORT: u16 = 53;
 
 pub(super) type DnsServer<'a> = (PodIdentity<'a>, DnsPort<'a>);
 
@@ -19,6 +20,11 @@ pub(super) struct DnsPods {
     service: Option<Service>,
     /// The addresses of the Service's ready endpoints.
     endpoints: BTreeSet<IpAddr>,
+    /// Their ports, as the slices have them.
+    ports: BTreeSet<u16>,
+    /// See [`ClusterDns::is_on_node`].
+    is_on_node: bool,
+    local_caches: Vec<Pod>,
     /// `None` while they aren't watched.
     watched: Option<BTreeMap<Key, Pod>>,
     /// Their addresses when they were last watched, if none had `hostNetwork`. A pod can't change
@@ -33,8 +39,9 @@ impl DnsPods {
             self.pod_network = None;
         }
         self.service.clone_from(&dns.service);
-        let endpoints = dns.slices.iter().flat_map(|slice| &slice.endpoints);
-        self.endpoints = endpoints.map(|endpoint| endpoint.address).collect();
+        (self.endpoints, self.ports) = dns.endpoints().map(|it| (it.ip(), it.port())).unzip();
+        self.is_on_node = dns.is_on_node();
+        self.local_caches.clone_from(&dns.local_caches);
     }
 
     /// Returns whether anything changed.
@@ -69,8 +76,34 @@ impl Policy {
         })
     }
 
-    /// The DNS pods, with a stand-in for those that aren't known.
+    /// All that a query may reach, of the addresses and ports that the kernel answers for.
     pub(super) fn dns_servers(&self) -> Vec<DnsServer<'_>> {
+        const USUAL: &TargetPort = &TargetPort::Number(DNS_PORT);
+        let dns = &self.dns;
+        let mut servers = Vec::new();
+        if dns.service.is_some() || !dns.is_on_node {
+            servers = self.service_servers();
+        }
+        // Slices may lag behind a change of `targetPort`, and hand-written ones ignore it.
+        if let Some(TargetPort::Number(target)) = dns.service.as_ref().map(target) {
+            let others = dns.ports.iter().filter(|port| *port != target);
+            servers.extend(others.map(|port| (self.stand_in().0, DnsPort::numbered(*port))));
+        }
+        servers.extend(dns.local_caches.iter().map(|pod| {
+            let identity = self.identity(&pod.key.namespace, KnownLabels::All(&pod.labels));
+            (identity, DnsPort::new(USUAL, Some(&pod.udp_ports)))
+        }));
+        if dns.is_on_node {
+            // The node is in no namespace, so no NetworkPolicy isolates it.
+            let mut node = self.identity("", KnownLabels::Nothing);
+            node.host_network = Some(true);
+            servers.push((node, DnsPort::numbered(DNS_PORT)));
+        }
+        servers
+    }
+
+    /// The DNS pods, with a stand-in for those that aren't known.
+    fn service_servers(&self) -> Vec<DnsServer<'_>> {
         let (Some(service), Some(pods)) = (&self.dns.service, &self.dns.watched) else {
             return vec![self.unwatched_stand_in()];
         };
@@ -103,7 +136,7 @@ impl Policy {
     /// A pod with the labels that the DNS Service selects, and perhaps others.
     fn stand_in(&self) -> DnsServer<'_> {
         let Some(service) = &self.dns.service else {
-            let port = DnsPort::new(&TargetPort::Number(PORT), None);
+            let port = DnsPort::new(&TargetPort::Number(DNS_PORT), None);
             return (self.identity(USUAL_NAMESPACE, KnownLabels::Nothing), port);
         };
         let labels = KnownLabels::AtLeast(&service.selector);
@@ -124,6 +157,6 @@ impl Policy {
 /// Policies see a packet after the Service's address and port have been translated.
 fn target(service: &Service) -> &TargetPort {
     (service.ports.iter())
-        .find(|port| port.protocol == Protocol::Udp && port.port == PORT)
-        .map_or(&TargetPort::Number(PORT), |port| &port.target)
+        .find(|port| port.protocol == Protocol::Udp && port.port == DNS_PORT)
+        .map_or(&TargetPort::Number(DNS_PORT), |port| &port.target)
 }

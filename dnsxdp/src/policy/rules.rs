@@ -106,6 +106,15 @@ impl<'a> DnsPort<'a> {
         }
     }
 
+    /// A port that has no name.
+    pub fn numbered(number: u16) -> Self {
+        Self {
+            number: Some(number),
+            names: Vec::new(),
+            complete: true,
+        }
+    }
+
     fn is_in(&self, range: &PortRange) -> Option<bool> {
         let otherwise = self.complete.then_some(false);
         match &range.port {

@@ -410,3 +410,51 @@ fn a_policy_of_another_kind_refuses_whom_it_might_select() {
         assert_eq!(answered_beside(kind, &spec), expected, "{kind} {spec}");
     }
 }
+
+/// Whether a client is answered whose egress is open to these peers, on these UDP ports.
+fn reaches(dns: &ClusterDns, to: &Value, ports: &[u16]) -> bool {
+    let ports = ports
+        .iter()
+        .map(|it| json!({"protocol": "UDP", "port": it}));
+    let mut policy = egress(&json!([{"to": to, "ports": ports.collect::<Vec<_>>()}]));
+    policy.set_dns(dns);
+    answers(&policy)
+}
+
+#[test]
+fn a_port_that_only_the_slices_name_must_be_open_too() {
+    let mut dns = dns_at(&json!(53), &[]);
+    dns.slices = vec![parse(&json!({
+        "metadata": {"name": "a"},
+        "ports": [{"protocol": "UDP", "port": 5353}],
+        "endpoints": [{"addresses": ["10.244.0.5"]}],
+    }))];
+    assert!(!reaches(&dns, &json!([]), &[53]));
+    assert!(reaches(&dns, &json!([]), &[53, 5353]));
+}
+
+#[test]
+fn a_rule_for_the_dns_pods_does_not_open_a_cache_in_front_of_them() {
+    let dns_pods =
+        json!([{"namespaceSelector": {}, "podSelector": {"matchLabels": {"app": "dns"}}}]);
+    let plain = dns_at(&json!(53), &[]);
+    let link_local = ClusterDns {
+        nameserver: "169.254.20.10".parse().ok(),
+        ..plain.clone()
+    };
+    let no_service = ClusterDns {
+        service: None,
+        ..link_local.clone()
+    };
+    let redirected = ClusterDns {
+        local_caches: vec![parse(
+            &json!({"metadata": {"namespace": "kube-system", "name": "c"}}),
+        )],
+        ..plain.clone()
+    };
+    assert!(reaches(&plain, &dns_pods, &[53]));
+    for dns in [link_local, no_service, redirected] {
+        assert!(!reaches(&dns, &dns_pods, &[53]), "{dns:?}");
+        assert!(reaches(&dns, &json!([]), &[53]), "{dns:?}");
+    }
+}

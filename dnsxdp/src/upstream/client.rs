@@ -11,20 +11,18 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::k8s::objects::{ClusterDns, Service};
+use crate::k8s::objects::{ClusterDns, DNS_PORT};
 
-const PORT: u16 = 53;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Bounds the wait when no server can be reached.
 const MAX_SERVERS: usize = 4;
 
 /// Where to ask, best first. The endpoints serve while the Service's address isn't routed yet.
 pub fn servers(dns: &ClusterDns, given: &[IpAddr]) -> Vec<SocketAddr> {
-    let cluster_ips = dns.service.iter().flat_map(Service::cluster_ips);
-    let endpoints = dns.slices.iter().flat_map(|slice| &slice.endpoints);
-    let all = (given.iter().chain(cluster_ips)).chain(endpoints.map(|endpoint| &endpoint.address));
+    let addresses = given.iter().chain(&dns.nameserver).chain(dns.cluster_ips());
+    let addresses = addresses.map(|&address| SocketAddr::new(address, DNS_PORT));
     let mut servers = Vec::new();
-    for server in all.map(|&address| SocketAddr::new(address, PORT)) {
+    for server in addresses.chain(dns.endpoints()) {
         if servers.len() < MAX_SERVERS && !servers.contains(&server) {
             servers.push(server);
         }

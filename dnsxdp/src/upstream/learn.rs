@@ -71,7 +71,9 @@ impl Learner {
         // Whoever gives both domain and TTL expects answers without the cluster's DNS.
         let self_reliant = self.given.cluster_domain.is_some() && self.given.ttl.is_some();
         let outage = matches!(self.contact, Contact::Silent(_)) && has_no_pod(dns);
-        let assumed = Findings::assumed(&self.given);
+        let mut assumed = Findings::assumed(&self.given);
+        let kubelets = dns.kubelet_domain.as_ref().and_then(|it| it.parse().ok());
+        assumed.domain = kubelets.or(assumed.domain);
         let lag = learned
             .into_iter()
             .chain(style)

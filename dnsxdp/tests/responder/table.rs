@@ -272,6 +272,41 @@ fn pod_a_answers_nothing_but_addresses() -> Result<()> {
 }
 
 #[test]
+fn an_endpoints_own_port_is_served_at_its_address_only() -> Result<()> {
+    let mut kernel = Model::new().start(Level::Cluster)?;
+    admit(&mut kernel, Role::Pod, 1500)?;
+    let mut addresses = BTreeMap::from([
+        (DNS_V4.into(), Roles::PodsAndUplinks),
+        ("10.244.0.5".parse()?, Roles::PodsAtPort(5353)),
+        ("fd00:244::5".parse()?, Roles::PodsAtPort(5353)),
+    ]);
+    kernel.control.set_dns_addresses(&addresses)?;
+    // What goes to that port at another address is no query, and isn't even counted.
+    for (destination, expected) in [
+        ("10.244.0.5:5353", Some(Records)),
+        ("[fd00:244::5]:5353", Some(Records)),
+        ("10.96.0.10:53", Some(Records)),
+        ("10.244.0.5:53", Some(OtherAddress)),
+        ("10.244.0.5:5354", None),
+        ("10.96.0.10:5353", None),
+        ("224.0.0.251:5353", None),
+    ] {
+        let found = outcome(&mut kernel, &to(destination))?;
+        assert_eq!(found, expected, "{destination}");
+    }
+
+    let endpoint = to("10.244.0.5:5353");
+    admit(&mut kernel, Role::Uplink, 1500)?;
+    assert_eq!(outcome(&mut kernel, &endpoint)?, Some(OtherAddress));
+    admit(&mut kernel, Role::Pod, 1500)?;
+    addresses.retain(|address, _| *address == DNS_V4);
+    kernel.control.set_dns_addresses(&addresses)?;
+    assert_eq!(outcome(&mut kernel, &endpoint)?, None);
+    assert_eq!(outcome(&mut kernel, &to("10.96.0.10:0"))?, None);
+    Ok(())
+}
+
+#[test]
 fn the_kernel_enforces_each_switch() -> Result<()> {
     let mut kernel = Model::new().start(Level::Cluster)?;
     let (plain, endpoint) = (frame(WEB, A), to("10.244.0.5:53"));

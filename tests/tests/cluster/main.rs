@@ -1,6 +1,7 @@
 //! What is shipped: the tarball, the chart and the image, on a whole node.
 
 mod chart;
+mod discovery;
 mod first_packet;
 mod footprint;
 mod host_network;

@@ -4,6 +4,11 @@ use anyhow::{Context, Result, ensure};
 use dnsxdp_tests::cluster::{Cluster, Cni, ProxyMode, QueryLog, Setup};
 use dnsxdp_tests::{Shared, scenarios};
 
+use crate::discovery::{
+    VALUES, an_agent_starts_and_answers_while_the_dns_is_down,
+    the_dns_is_found_behind_a_link_local_cache,
+    the_dns_is_found_under_another_name_and_on_port_5353, the_dns_is_found_without_a_service,
+};
 use crate::footprint::PINS;
 use crate::node_loss::a_stateful_set_resolves_itself_while_a_node_is_lost;
 use crate::observe::OTHER_DOMAIN;
@@ -25,7 +30,7 @@ static CLUSTER: Shared<Cluster> = Shared::new(|| {
     let cluster = Cluster::start_with(SETUP)?;
     let rules = cluster.netns.run("nft list chains")?;
     ensure!(rules.contains("KUBE-SERVICES"), "not iptables: {rules}");
-    cluster.install(&["answer=headless"])?;
+    cluster.install(&[VALUES])?;
     Ok(cluster)
 });
 
@@ -33,6 +38,10 @@ scenarios! {
     { iptables: installed() }
     a_stateful_set_resolves_itself_while_a_node_is_lost,
     the_agent_mounts_bpffs_on_a_node_that_has_none,
+    an_agent_starts_and_answers_while_the_dns_is_down,
+    the_dns_is_found_behind_a_link_local_cache,
+    the_dns_is_found_under_another_name_and_on_port_5353,
+    the_dns_is_found_without_a_service,
 }
 
 fn installed(scenario: fn(&Cluster) -> Result<()>) -> Result<()> {

@@ -21,6 +21,7 @@ use super::{
 };
 use crate::k8s::{
     cluster_dns::DnsTracker,
+    dns_search::DnsSearch,
     event::{BACKLOG, Event},
     handle::Wishes,
     objects::{Change, ClusterDns, Key, Labels, Object, PolicyChange, PolicyKind},
@@ -33,6 +34,8 @@ use crate::k8s::{
 enum Role {
     /// Services or slices, of which the zone is made.
     Records,
+    /// The DNS Service and its slices, if the records may not include them.
+    DnsService,
     DnsPods,
     OtherPolicies(PolicyKind),
     Rest,
@@ -79,6 +82,8 @@ pub struct Supervisor {
     service_listed: bool,
     slices_listed: bool,
     api_listed: bool,
+    /// What [`Role::DnsService`] follows: this Service, or else all.
+    dns_service: Option<Key>,
     /// The namespace and the selector of the DNS pods, while the agent wants them.
     dns_pods: Option<(String, Labels)>,
     sent: Sent,
@@ -110,7 +115,7 @@ impl Supervisor {
         let mut this = Self {
             connection,
             heartbeats,
-            tracker: DnsTracker::new(&options.dns_service),
+            tracker: DnsTracker::new(DnsSearch::of(&options)),
             options,
             wishes,
             out,
@@ -120,6 +125,7 @@ impl Supervisor {
             service_listed: false,
             slices_listed: false,
             api_listed: false,
+            dns_service: None,
             dns_pods: None,
             sent: Sent::default(),
             log: TroubleLog::default(),
@@ -142,7 +148,8 @@ impl Supervisor {
                 self.follow(Role::Records, query, WatchedChange::Slices);
                 continue;
             };
-            let exempt = vec![self.options.dns_service.name.clone()];
+            let names = self.tracker.search().names.iter();
+            let exempt = names.map(|key| key.name.clone()).collect();
             self.spawn(Role::Records, query, WatchedChange::Slices, |follower| {
                 ChurnGuard::new(follower, limit, exempt).run()
             });
@@ -151,17 +158,7 @@ impl Supervisor {
             self.follow(Role::Records, query, WatchedChange::Services);
         }
         if self.options.is_partial() {
-            let dns = self.options.dns_service.clone();
-            self.follow(
-                Role::Rest,
-                ApiQuery::service(&dns),
-                WatchedChange::DnsService,
-            );
-            self.follow(
-                Role::Rest,
-                ApiQuery::slices_of(&dns),
-                WatchedChange::DnsSlices,
-            );
+            self.follow_dns_service();
             self.follow(
                 Role::Rest,
                 ApiQuery::api_service(),
@@ -307,6 +304,9 @@ impl Supervisor {
                 Some(Event::Slices(change))
             }
             WatchedChange::Policy(change) => {
+                if let PolicyChange::NodePods(pods) = &change {
+                    self.tracker.see_node_pods(pods);
+                }
                 if matches!(&change, PolicyChange::NodePods(Change::Replace(pods)) if pods.is_empty())
                 {
                     tracing::warn!(
@@ -318,7 +318,7 @@ impl Supervisor {
             WatchedChange::Kinds(kinds) => return self.follow_kinds(kinds).await,
             WatchedChange::DnsService(change) => {
                 self.tracker.see_dns_service(&change);
-                dns_service_known = true;
+                dns_service_known = !self.follow_dns_service();
                 None
             }
             WatchedChange::DnsSlices(change) => {
@@ -346,6 +346,25 @@ impl Supervisor {
             self.out.send(Event::Dns(dns.clone())).await?;
         }
         Ok(())
+    }
+
+    /// Keeps a watch on the DNS Service and its slices, or on all Services while it is being sought.
+    /// Returns whether that starts a new list.
+    fn follow_dns_service(&mut self) -> bool {
+        let (role, wanted) = (Role::DnsService, self.tracker.service_to_watch().cloned());
+        let runs = self.followed.values().any(|it| it.role == role);
+        if !replace(&mut self.dns_service, &wanted) && runs {
+            return false;
+        }
+        self.stop(role);
+        (self.service_listed, self.slices_listed) = (false, wanted.is_none());
+        let services =
+            (wanted.as_ref()).map_or(ApiQuery::all(Resource::SERVICES), ApiQuery::service);
+        self.follow(role, services, WatchedChange::DnsService);
+        if let Some(key) = wanted {
+            self.follow(role, ApiQuery::slices_of(&key), WatchedChange::DnsSlices);
+        }
+        true
     }
 
     /// Keeps a watch on the pods that the DNS Service selects, while the agent wants them.

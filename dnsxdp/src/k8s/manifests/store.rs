@@ -16,6 +16,7 @@ use super::{
 };
 use crate::k8s::{
     cluster_dns::{DnsTracker, api_service},
+    dns_search::DnsSearch,
     objects::{Change, ClusterDns, EndpointSlice, Service},
     options::Options,
 };
@@ -183,18 +184,16 @@ impl Store {
         let slices = self.manifests().flat_map(|file| &file.slices);
         let slices: BTreeMap<_, _> = slices.map(|slice| (&slice.key, slice)).collect();
 
-        let mut tracker = DnsTracker::new(&options.dns_service);
-        for key in [&options.dns_service, &api_service()] {
-            if let Some((service, _)) = services.get(key) {
-                let change = Change::Apply(service.clone());
-                tracker.see_dns_service(&change);
-                tracker.see_api_service(&change);
-            }
-        }
-        let dns_slices = slices
-            .values()
-            .filter(|slice| slice.belongs_to(&options.dns_service));
-        tracker.see_slices(&Change::Replace(dns_slices.copied().cloned().collect()));
+        let search = DnsSearch::of(options);
+        let keys = search.names.iter().cloned().chain([api_service()]);
+        let found = keys.filter_map(|key| Some(services.get(&key)?.0.clone()));
+        let found = Change::Replace(found.collect());
+        let is_ours = |slice: &&EndpointSlice| search.names.iter().any(|it| slice.belongs_to(it));
+        let dns_slices = slices.values().copied().filter(is_ours).cloned().collect();
+        let mut tracker = DnsTracker::new(search);
+        tracker.see_dns_service(&found);
+        tracker.see_api_service(&found);
+        tracker.see_slices(&Change::Replace(dns_slices));
 
         let namespaces = &options.namespaces;
         let services: Vec<_> = services

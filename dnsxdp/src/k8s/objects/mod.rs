@@ -2,6 +2,7 @@
 //!
 //! Each type deserializes straight from the API's JSON and skips the fields that it doesn't know.
 
+mod cluster_dns;
 mod decode;
 mod key;
 mod labels;
@@ -11,8 +12,7 @@ mod policy;
 mod service;
 mod slice;
 
-use std::net::IpAddr;
-
+pub use cluster_dns::{ClusterDns, DNS_PORT};
 pub use decode::{decode, printable};
 pub use key::Key;
 #[cfg(test)]
@@ -23,13 +23,3 @@ pub use other_policy::{OtherPolicy, PolicyKind, Subject};
 pub use policy::{Namespace, NetworkPolicy, Peer, Pod, PodState, PolicyChange, PortRange, Rule};
 pub use service::{Protocol, Service, ServiceKind, ServicePort, TargetPort};
 pub use slice::{Endpoint, EndpointPort, EndpointSlice, Host};
-
-/// Where the cluster's DNS is. `--namespace` and `--selector` don't affect it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ClusterDns {
-    /// The DNS Service, usually `kube-system/kube-dns`.
-    pub service: Option<Service>,
-    pub slices: Vec<EndpointSlice>,
-    /// The cluster IP of `default/kubernetes`, whose PTR record gives the cluster's domain.
-    pub api_address: Option<IpAddr>,
-}

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use aya::maps::{HashMap, MapData};
 use aya::programs::ProgramFd;
 use bytemuck::Zeroable;
-use dnsxdp_ebpf::layout::{Address, MAX_NETWORKS, Network, Networks, Role};
+use dnsxdp_ebpf::layout::{Address, MAX_NETWORKS, Network, Networks, Role, at_port};
 use ipnet::IpNet;
 
 use crate::kernel::clock::{Tick, jiffies};
@@ -19,6 +19,8 @@ use crate::kernel::mapping::{Mapping, setting};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Roles {
     Pods,
+    /// Like `Pods`, but on this port and not on 53.
+    PodsAtPort(u16),
     PodsAndUplinks,
 }
 
@@ -26,6 +28,7 @@ impl Roles {
     fn bits(self) -> u64 {
         match self {
             Self::Pods => Role::Pod as u64,
+            Self::PodsAtPort(port) => at_port(Self::Pods.bits(), port),
             Self::PodsAndUplinks => Role::Pod as u64 | Role::Uplink as u64,
         }
     }
@@ -106,24 +109,40 @@ impl Control {
             }
             self.dns_addresses.insert(address, roles);
         }
+        // Endpoints differ in their port only during a rollout. The others' queries pass.
+        let port = self.dns_addresses.values().find_map(|roles| match roles {
+            Roles::PodsAtPort(port) => Some(port.to_be()),
+            _ => None,
+        });
+        self.settings
+            .set(setting!(endpoint_port), port.unwrap_or(0).into());
         Ok(())
     }
 
-    /// Updates the copy in `settings` that saves the responder a map lookup. The first address of
-    /// each family keeps that place for good, as an address's two words can't be changed
-    /// atomically.
-    fn set_first_address(&mut self, address: IpAddr, roles: Option<Roles>) {
-        let (first, place, roles_place) = match address {
-            IpAddr::V4(_) => (0, setting!(first_ipv4.address), setting!(first_ipv4.roles)),
-            IpAddr::V6(_) => (1, setting!(first_ipv6.address), setting!(first_ipv6.roles)),
+    /// Gives `address` its family's place in `settings`, which saves the responder a map lookup. The
+    /// first to ask keeps that place for good, as an address's two words can't be changed atomically.
+    pub fn expect_most_queries_at(&mut self, address: IpAddr) {
+        let (first, place) = match address {
+            IpAddr::V4(_) => (&mut self.first[0], setting!(first_ipv4.address)),
+            IpAddr::V6(_) => (&mut self.first[1], setting!(first_ipv6.address)),
         };
-        let first = &mut self.first[first];
-        if first.is_none() && roles == Some(Roles::PodsAndUplinks) {
+        if first.is_none() {
             *first = Some(address);
             self.settings.write(place, &words(address));
         }
-        if *first == Some(address) {
-            self.settings.set(roles_place, roles.map_or(0, Roles::bits));
+    }
+
+    /// Updates the copy in `settings`, if the address has that place or can take it.
+    fn set_first_address(&mut self, address: IpAddr, roles: Option<Roles>) {
+        if roles == Some(Roles::PodsAndUplinks) {
+            self.expect_most_queries_at(address);
+        }
+        if self.first.contains(&Some(address)) {
+            let place = match address {
+                IpAddr::V4(_) => setting!(first_ipv4.roles),
+                IpAddr::V6(_) => setting!(first_ipv6.roles),
+            };
+            self.settings.set(place, roles.map_or(0, Roles::bits));
         }
     }
 }
