@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use dnsxdp_tests::objects::{Endpoint, Object, Service};
 use dnsxdp_tests::{Agent, scenarios, soak};
 use serde_json::json;
@@ -139,7 +139,7 @@ fn during_a_job(cluster: &Metered, name: &str, pods: u32, flags: &[&str]) -> Res
     let names = cluster.run_job(name, pods)?;
     let started = start.elapsed();
     for (number, name) in (FIRST_POD..).zip(&names) {
-        comes_from_kernel(&client, name, number)?;
+        comes_from_kernel(&client, name, number).with_context(|| agent.logs())?;
     }
     let (bytes, later) = (
         agent.metric(BYTES)? - before,

@@ -128,6 +128,15 @@ impl Metered {
             names.push(format!("{hostname}.{name}.default.svc.cluster.local"));
         }
         assert_eq!(names.len(), pods as usize);
+        // The controller may be minutes behind, and the Service isn't quiet until it has caught up.
+        let slices = format!(
+            "/apis/discovery.k8s.io/v1/endpointslices?labelSelector=kubernetes.io/service-name={name}"
+        );
+        eventually_within(Duration::from_mins(20), "the slices are complete", || {
+            let listed = api.get(&slices)?.to_string();
+            ensure!(listed.matches(r#""ready":true"#).count() == names.len());
+            Ok(())
+        })?;
         Ok(names)
     }
 }
