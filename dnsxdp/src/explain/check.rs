@@ -13,6 +13,9 @@ use super::search::diagnose_name;
 use super::settings::Settings;
 use super::world::World;
 
+/// gRPC asks for these before each target, and goes on without them.
+const GRPC_PROBES: [&str; 2] = ["_grpc_config.", "_grpclb._tcp."];
+
 /// What the user wants explained.
 pub struct Request {
     pub subject: Subject,
@@ -35,7 +38,7 @@ pub fn diagnose(request: &Request, settings: &Settings, world: &dyn World) -> Re
     }
     let mut draft = match &request.subject {
         Subject::Pod(pod) => diagnose_pod(&facts, &pod.key(&request.namespace)),
-        Subject::Name { name, absolute } => {
+        Subject::Name { name, absolute, .. } => {
             let (name, namespace) = (name.as_str(), &*request.namespace);
             let (namespace, path) = match &client {
                 Some(client) => (&*client.key.namespace, SearchPath::of(client, domain)),
@@ -43,8 +46,15 @@ pub fn diagnose(request: &Request, settings: &Settings, world: &dyn World) -> Re
             };
             // Without a client, a name that ends in the domain isn't searched for.
             let absolute = *absolute || (request.from.is_none() && domain.contains(name));
-            let candidates = path.candidates(name, absolute);
-            diagnose_name(&facts, name, namespace, &candidates, request.srv)
+            let diagnose = |name: &str, srv| {
+                let candidates = path.candidates(name, absolute);
+                diagnose_name(&facts, name, namespace, &candidates, srv)
+            };
+            let draft = diagnose(name, request.srv);
+            match GRPC_PROBES.iter().find_map(|it| name.strip_prefix(it)) {
+                Some(target) if draft.answers.is_empty() => as_probe(diagnose(target, false), name),
+                _ => draft,
+            }
         }
     };
     let of_client = client.map_or_else(Vec::new, |client| client_causes(&facts, &client));
@@ -59,6 +69,7 @@ pub fn diagnose(request: &Request, settings: &Settings, world: &dyn World) -> Re
     Ok(Diagnosis {
         asked: request.subject.to_string(),
         verdict: verdict(&draft),
+        once_applied: false,
         level: settings.level.to_string(),
         name: draft.name,
         search: draft.search,
@@ -66,6 +77,17 @@ pub fn diagnose(request: &Request, settings: &Settings, world: &dyn World) -> Re
         causes: draft.causes,
         unchecked: facts.into_unchecked(),
     })
+}
+
+/// Adds to the diagnosis of a gRPC client's `target` that its `probe` is meant to fail.
+fn as_probe(mut target: Draft, probe: &str) -> Draft {
+    let problem = format!(
+        "{probe} is a probe that gRPC sends before each lookup. It is meant to find nothing, so \
+         this report is on the name that gRPC connects to"
+    );
+    let cause = Cause::new(Code::HarmlessProbe, problem, "none is needed");
+    target.causes.push(cause.with(Effect::Note));
+    target
 }
 
 /// Each cause once, the gravest first. A workload's pods share their faults, and A and AAAA their

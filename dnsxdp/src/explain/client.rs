@@ -4,13 +4,14 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
+use serde_json::Value;
 
 use super::diagnosis::{Cause, Code, Effect, Object};
 use super::facts::{Facts, Found};
 use super::pod_view::PodView;
 use super::world::Selection;
 use crate::k8s::OtherPolicies;
-use crate::k8s::objects::{self, Change, Key, PolicyChange, PolicyKind};
+use crate::k8s::objects::{self, Change, Key, PolicyChange, PolicyKind, Protocol, Rule};
 use crate::policy::{ENABLED_LABEL, LabelOn, Policy, Refusal};
 use crate::upstream::served_addresses;
 use crate::zone::Domain;
@@ -88,8 +89,7 @@ pub fn client_causes(facts: &Facts, client: &PodView) -> Vec<Cause> {
         cause.recreate = None;
         causes.push(cause);
     } else if let Some(pod) = facts.first(&Selection::one::<Pod>(&client.key)).some() {
-        let refusals = refusals(&policy(facts, &client.key.namespace), pod);
-        causes.extend(refusals.into_iter().map(|cause| cause.with(Effect::Passes)));
+        causes.extend(refusals(facts, pod));
     }
     causes
 }
@@ -149,8 +149,9 @@ fn policy(facts: &Facts, namespace: &str) -> Policy {
     policy
 }
 
-/// The labels and policies for which `policy` refuses `pod`.
-fn refusals(policy: &Policy, mut pod: objects::Pod) -> Vec<Cause> {
+/// The labels and policies for which the agent refuses `pod`.
+fn refusals(facts: &Facts, mut pod: objects::Pod) -> Vec<Cause> {
+    let policy = policy(facts, &pod.key.namespace);
     let mut causes = Vec::new();
     if let Err(refusal @ (Refusal::OptedOut(_) | Refusal::NotOptedIn)) = policy.judge(&pod) {
         let object = match refusal {
@@ -160,7 +161,7 @@ fn refusals(policy: &Policy, mut pod: objects::Pod) -> Vec<Cause> {
             _ => Object::new("Pod", &pod.key),
         };
         let fix = format!("set the label {ENABLED_LABEL} to \"true\"");
-        let cause = Cause::new(Code::ClientLabel, refusal.to_string(), fix);
+        let cause = Cause::new(Code::ClientLabel, refusal.to_string(), fix).with(Effect::Passes);
         causes.push(cause.at(object, format!("metadata.labels[{ENABLED_LABEL}]")));
         // `Policy::judge` stops at its first reason, so take this one away and ask again.
         pod.labels = pod.labels.iter().chain([(ENABLED_LABEL, "true")]).collect();
@@ -170,21 +171,56 @@ fn refusals(policy: &Policy, mut pod: objects::Pod) -> Vec<Cause> {
             Refusal::Egress(policies) => (policies, "spec.egress"),
             Refusal::Ingress(policies) => (policies, "spec.ingress"),
             Refusal::OtherEgress(kind, key) | Refusal::OtherIngress(kind, key) => {
-                causes.push(other_policy(&refusal, *kind, key));
+                causes.push(other_policy(&refusal, *kind, key).with(Effect::Passes));
                 return causes;
             }
             _ => return causes,
         };
-        let problem =
-            format!("{refusal}. The kernel passes the query, and the network plugin may drop it");
+        let blocked = matches!(refusal, Refusal::Egress(_))
+            && !pod.host_network
+            && block_udp(facts, policies);
+        let (effect, outcome) = if blocked {
+            (
+                Effect::Fails,
+                "None opens any UDP port, so the pod is kept from port 53",
+            )
+        } else {
+            (
+                Effect::Passes,
+                "The kernel passes the query, and the network plugin may drop it",
+            )
+        };
+        let problem = format!("{refusal}. {outcome}");
         let fix = "add a rule for UDP port 53 between the client and the DNS pods, by selectors";
-        let cause = Cause::new(Code::ClientPolicy, problem, fix);
+        let cause = Cause::new(Code::ClientPolicy, problem, fix).with(effect);
         let object = policies
             .first()
             .map(|key| Object::new("NetworkPolicy", key));
         causes.extend(object.map(|object| cause.at(object, field)));
     }
     causes
+}
+
+/// Whether these policies leave a pod no UDP at all, and no policy of another kind might give it any.
+fn block_udp(facts: &Facts, policies: &[Key]) -> bool {
+    let opens_udp = |rule: &Rule| {
+        rule.ports.is_empty() || rule.ports.iter().any(|it| it.protocol == Protocol::Udp)
+    };
+    policies.iter().all(|key| {
+        let policy = facts
+            .first::<Value>(&Selection::one::<NetworkPolicy>(key))
+            .some();
+        // An unreadable policy's stand-in has no rules, whatever the policy allows.
+        let rules = policy.and_then(|mut it| {
+            serde_json::from_value::<Option<Vec<Rule>>>(it["spec"]["egress"].take()).ok()
+        });
+        let no_other = |kind| {
+            let others = facts.list::<Value>(&Selection::other_policies(kind, &key.namespace));
+            others.is_some_and(|all| all.is_empty())
+        };
+        rules.is_some_and(|rules| !rules.iter().flatten().any(opens_udp))
+            && PolicyKind::ALL.into_iter().all(no_other)
+    })
 }
 
 fn other_policy(refusal: &Refusal, kind: PolicyKind, key: &Key) -> Cause {

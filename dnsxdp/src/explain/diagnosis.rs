@@ -15,6 +15,8 @@ pub struct Diagnosis {
     /// The fully qualified name that resolves, or else the one that was most likely meant.
     pub name: String,
     pub verdict: Verdict,
+    /// The name resolves through pods or addresses that manifests only describe.
+    pub once_applied: bool,
     /// The `--answer` level that the report assumes.
     pub level: String,
     /// The names that a resolver tries in vain before this one.
@@ -147,6 +149,9 @@ pub enum Code {
     ServiceLabelMissing,
     NotOnSearchPath,
     NotAClusterName,
+    UnknownName,
+    PodRecord,
+    HarmlessProbe,
     NearMiss,
     NamespaceMissing,
     ServiceMissing,

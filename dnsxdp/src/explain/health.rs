@@ -3,7 +3,7 @@
 use super::diagnosis::{Cause, Code, Object};
 use super::facts::{Facts, Found, Service};
 use super::name::split_ordinal;
-use super::pod_view::{PodView, given, key_of};
+use super::pod_view::{PodView, WAITS_FOR_PEERS, given, key_of};
 use super::world::Selection;
 use crate::k8s::objects::Labels;
 
@@ -29,7 +29,7 @@ pub fn health_causes(facts: &Facts, view: &PodView, service: Option<&Service>) -
                    a name until its pod is gone";
         let cause = Cause::new(Code::Terminating, "the pod is terminating", fix);
         (cause, "metadata.deletionTimestamp")
-    } else if view.addresses().is_empty() {
+    } else if view.addresses().is_empty() && !view.is_planned() {
         let problem = format!("the pod has no address yet: it {state}");
         let fix = "wait, or see in the pod's events what holds it up";
         (Cause::new(Code::NoAddress, problem, fix), "status.podIP")
@@ -181,6 +181,9 @@ fn state(pod: &Pod) -> String {
     if let Some(scheduled) = condition(pod, "PodScheduled").filter(|it| it.status == "False") {
         let why = scheduled.message.as_deref().unwrap_or("no reason given");
         return format!("can't be scheduled ({why})");
+    }
+    if condition(pod, "Ready").is_some_and(|it| it.reason.as_deref() == Some(WAITS_FOR_PEERS)) {
+        return "will look for its peers by name before it is Ready".to_owned();
     }
     let status = pod.status.clone().unwrap_or_default();
     let containers = [status.init_container_statuses, status.container_statuses];

@@ -7,6 +7,7 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 
 use super::diagnosis::{Cause, Code, Object, some_of};
 use super::facts::{Facts, Found, Service};
+use super::files::is_placeholder;
 use super::health::{absent_index, absent_ordinal, health_causes};
 use super::name::{ServiceName, nearest, split_ordinal, undashed};
 use super::naming::{naming_causes, unselected, wrong_label};
@@ -114,6 +115,7 @@ fn unknown_host(facts: &Facts, host: &str, key: &Key, service: Option<&Service>)
     let slices = service.and_then(|_| facts.slices(key)).unwrap_or_default();
     let endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
     let mut hosts: Vec<_> = endpoints
+        .filter(|it| matches!(it.host, Host::Hostname(_)) || !is_placeholder(it.address))
         .map(|endpoint| match &endpoint.host {
             Host::Hostname(name) => name.to_string(),
             Host::Pod(name) if facts.settings.pod_names => name.to_string(),

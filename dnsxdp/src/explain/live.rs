@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::check::{Request, diagnose};
 use super::diagnosis::Diagnosis;
 use super::facts::Facts;
+use super::files::{Files, hide_placeholders};
 use super::settings::Settings;
 use super::world::{DnsReply, Scope, Selection, World};
 use crate::config::AnswerConfig;
@@ -28,7 +29,7 @@ const DNS_TIMEOUT: Duration = Duration::from_secs(3);
 /// Where the cluster's objects are read from.
 pub enum Objects {
     Api(kube::Client),
-    Manifests(Vec<Value>),
+    Manifests(Files),
 }
 
 impl Objects {
@@ -65,7 +66,11 @@ pub async fn explain(
         if let Some(why) = cluster.api_failure.get() {
             bail!("can't use the API server: {why}. Check your kubeconfig, or give --manifests");
         }
-        diagnosis
+        let mut diagnosis = diagnosis?;
+        if let Objects::Manifests(files) = &cluster.objects {
+            hide_placeholders(&mut diagnosis, &request, files);
+        }
+        Ok(diagnosis)
     };
     tokio::task::spawn_blocking(task).await?
 }
@@ -122,7 +127,7 @@ impl Cluster {
 impl World for Cluster {
     fn list(&self, selection: &Selection) -> Result<Vec<Value>, String> {
         let client = match (&self.objects, self.api_failure.get()) {
-            (Objects::Manifests(objects), _) => return selection.pick(objects),
+            (Objects::Manifests(files), _) => return files.list(selection),
             (_, Some(why)) => return Err(why.clone()),
             (Objects::Api(client), None) => client.clone(),
         };

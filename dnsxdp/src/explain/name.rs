@@ -4,7 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use http::uri::Authority;
 
 use crate::k8s::objects::Key;
 use crate::zone::{Domain, reverse_name};
@@ -16,6 +17,8 @@ pub enum Subject {
     Name {
         name: Domain,
         absolute: bool,
+        /// It came as `dnssrv+NAME`, by which Thanos and its kin ask for SRV records.
+        srv: bool,
     },
     Pod(PodName),
 }
@@ -33,23 +36,47 @@ impl FromStr for Subject {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        if text.contains('/') {
+        let text = text.trim().trim_matches(['"', '\'']);
+        if (text.split_once('/')).is_some_and(|(kind, _)| !kind.contains([':', '.', '='])) {
             return text.parse().map(Self::Pod);
         }
-        if let Ok(address) = text.parse::<IpAddr>() {
+        ensure!(!text.contains(','), "that is a list; give one name of it");
+        // etcd's members are listed as NAME=URL.
+        let text = match text.split_once('=') {
+            Some((member, url)) if !member.contains([':', '/']) => url,
+            _ => text,
+        };
+        let (lookup, text) = match text.split_once('+') {
+            Some((lookup @ ("dns" | "dnssrv" | "dnssrvnoa"), rest)) => (lookup, rest),
+            _ => ("", text),
+        };
+        let host = host_of(text);
+        if let Ok(address) = text.parse::<IpAddr>().or_else(|_| host.parse()) {
             return format!("{}.", reverse_name(address)).parse();
         }
         Ok(Self::Name {
-            name: text.parse()?,
-            absolute: text.ends_with('.'),
+            name: host.parse()?,
+            absolute: host.ends_with('.'),
+            srv: lookup.starts_with("dnssrv"),
         })
+    }
+}
+
+/// The host of a URL or of `host:port`, or else the text itself.
+fn host_of(text: &str) -> String {
+    // gRPC's `dns:///host:port` has the host in its path.
+    let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
+    let mut parts = rest.trim_start_matches('/').split(['/', '?', '#']);
+    match parts.next().unwrap_or_default().parse::<Authority>() {
+        Ok(authority) => authority.host().trim_matches(['[', ']']).to_owned(),
+        Err(_) => text.to_owned(),
     }
 }
 
 /// `pod/NAME` or `pod/NAMESPACE/NAME`.
 #[derive(Clone, Debug)]
 pub struct PodName {
-    namespace: Option<String>,
+    pub(super) namespace: Option<String>,
     name: String,
 }
 

@@ -11,7 +11,11 @@ use super::diagnosis::{Cause, Object};
 use crate::k8s::objects::{Key, Labels};
 use crate::zone::{MAX_LABEL, dashed};
 
-const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+/// The annotation of a pod that only its workload describes.
+pub const PLANNED: &str = "dnsxdp/planned";
+/// The reason for which such a pod isn't Ready.
+pub const WAITS_FOR_PEERS: &str = "WaitsForPeers";
+pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
 /// What decides a pod's hostname and subdomain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +125,12 @@ impl PodView {
 
     pub fn object(&self) -> Object {
         Object::new("Pod", &self.key)
+    }
+
+    /// Whether only manifests describe the pod. It will have an address, which nobody knows yet.
+    pub fn is_planned(&self) -> bool {
+        let mut annotations = (self.pod.iter()).flat_map(|pod| &pod.metadata.annotations);
+        annotations.any(|all| all.contains_key(PLANNED))
     }
 
     pub fn addresses(&self) -> Vec<IpAddr> {

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use hickory_proto::rr::RecordType;
 
 use super::diagnosis::{Answer, Cause, Code, Draft, Effect, Miss, some_of};
-use super::facts::{Facts, Found};
+use super::facts::Facts;
 use super::name::{Prefix, ServiceName};
 use super::notes::notes;
+use super::pod_record::diagnose_pod_record;
 use super::records::{Resolution, passed, resolve, resolve_reverse, who_denies, with_cache};
 use super::service::service_causes;
 use super::spelling::intended_name;
@@ -33,18 +34,10 @@ pub fn diagnose_name(
         resolves.then(|| (index, diagnose_service_name(facts, &name, srv)))
     };
     let from_cluster_dns = |(index, fqdn): (usize, &String)| {
-        let objects_tell = match ServiceName::parse(fqdn, domain) {
-            Some(name) => match facts.service(&name.service) {
-                Found::Yes(_) => facts.slices(&name.service).is_some(),
-                Found::No => true,
-                Found::Unknown => false,
-            },
-            None => domain.contains(fqdn) && fqdn != asked,
-        };
-        let kind = match srv || asked.starts_with('_') {
-            _ if objects_tell => return None,
-            true => RecordType::SRV,
-            false => RecordType::A,
+        let kind = if srv || asked.starts_with('_') {
+            RecordType::SRV
+        } else {
+            RecordType::A
         };
         Some((index, from_cluster_dns_alone(facts, fqdn, kind)?))
     };
@@ -80,10 +73,13 @@ fn diagnose_unresolved(
     srv: bool,
 ) -> Draft {
     let domain = &facts.settings.domain;
+    if let Some(draft) = diagnose_pod_record(facts, asked) {
+        return draft;
+    }
     let (meant, mut causes) = intended_name(facts, asked, namespace);
     let Some(meant) = meant else {
         // Only the cluster's DNS can rule out a name that no Service would give.
-        let beyond_services = !domain.contains(asked) || asked.ends_with(&format!(".pod.{domain}"));
+        let beyond_services = !domain.contains(asked);
         if beyond_services && facts.ask(asked, RecordType::A).is_none() {
             causes.clear();
         }
@@ -98,9 +94,16 @@ fn diagnose_unresolved(
         |cause: &Cause| matches!(cause.code, Code::ServiceMissing | Code::NamespaceMissing);
     let maybe_outside =
         causes.iter().all(missing) && asked.contains('.') && !domain.contains(asked);
-    if maybe_outside && facts.ask(asked, RecordType::A).is_none() {
+    let unasked = maybe_outside && facts.ask(asked, RecordType::A).is_none();
+    if unasked {
         let what = format!("whether {asked} exists outside the cluster");
         facts.could_not_check(what, "only the cluster's DNS can tell");
+    }
+    if maybe_outside && looks_public(asked) {
+        let problem = "the cluster's DNS finds no such name, inside the cluster or outside";
+        let fix = "check the spelling, and the servers that the Corefile forwards to";
+        let cause = (!unasked).then(|| Cause::new(Code::UnknownName, problem, fix));
+        return Draft::new(asked, Vec::from_iter(cause));
     }
     if !candidates.contains(&fqdn) && causes.iter().all(|cause| !cause.fix.ends_with(&fqdn)) {
         let problem = "the search path doesn't lead to this name: the name ends in a dot, or the \
@@ -109,6 +112,19 @@ fn diagnose_unresolved(
         causes.insert(0, Cause::new(Code::NotOnSearchPath, problem, fix));
     }
     Draft::new(fqdn, causes)
+}
+
+/// Whether the last label is a top-level domain rather than a namespace or a Service.
+fn looks_public(name: &str) -> bool {
+    const USUAL: [&str; 9] = [
+        "com", "org", "net", "edu", "gov", "io", "cloud", "internal", "test",
+    ];
+    let labels: Vec<_> = name.split('.').collect();
+    match labels[..] {
+        [.., last] if USUAL.contains(&last) => true,
+        [_, _, .., country] => country.len() == 2,
+        _ => false,
+    }
 }
 
 /// Diagnoses the reverse name `asked` of `address`.

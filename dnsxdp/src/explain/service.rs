@@ -68,8 +68,7 @@ pub fn service_causes(facts: &Facts, name: &ServiceName) -> Vec<Cause> {
         if empty || is_host {
             problem = "every check that could be made passes, yet no EndpointSlice lists a ready \
                        endpoint for this name";
-            fix = "wait a moment, then check kube-controller-manager; manifests need to include \
-                   the EndpointSlices";
+            fix = "wait a moment, then check kube-controller-manager";
         }
         causes.push(Cause::new(Code::NoEndpoints, problem, fix).at(service.object(), "endpoints"));
     }

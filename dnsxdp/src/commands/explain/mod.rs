@@ -4,12 +4,12 @@ mod render;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::output::{self, Escaped, FINDING, TROUBLE};
 use super::pinned;
 use crate::config::{self, AnswerConfig, AnswerFlags, PinDirFlag};
-use crate::explain::{self, Objects, PodName, Request, Subject, Verdict};
+use crate::explain::{self, Files, Objects, PodName, Request, Subject, Verdict};
 use crate::k8s::{self, objects::Key};
 use crate::kernel::Inspector;
 
@@ -30,7 +30,7 @@ Exit codes: 0 it resolves, 1 it doesn't, 2 could not find out, 3 the cluster's D
 #[command(mut_arg("namespaces", |flag| flag.long("agent-namespace")))]
 #[command(mut_arg("selector", |flag| flag.long("agent-selector")))]
 pub struct Args {
-    /// A whole or short name, an address, or pod/NAME
+    /// A whole or short name, host:port, a URL, an address, or pod/NAME
     #[arg(value_name = "NAME")]
     subject: Subject,
 
@@ -46,6 +46,10 @@ pub struct Args {
     /// Ask for the SRV records of a Service's own name, instead of its addresses
     #[arg(long)]
     srv: bool,
+
+    /// With --manifests, also read the folders below
+    #[arg(short = 'R', long)]
+    recursive: bool,
 
     /// Print JSON
     #[arg(long)]
@@ -74,18 +78,27 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         .as_ref()
         .filter(|_| source.kubeconfig.is_none())
     {
-        Some(path) => Objects::Manifests(k8s::read_manifests(path, |flaw| {
-            output::note(format!("warning: {}", Escaped(flaw)));
-        })?),
+        Some(path) => {
+            let warn = |flaw: &str| output::note(format!("warning: {}", Escaped(flaw)));
+            let objects = k8s::read_manifests(path, args.recursive, warn)?;
+            ensure!(
+                !objects.is_empty(),
+                "{} holds no Kubernetes object; files must end in .yaml, .yml or .json, and \
+                 --recursive also reads the folders below",
+                path.display()
+            );
+            let namespace = args.namespace.as_deref();
+            Objects::Manifests(Files::new(objects, namespace, &args.subject, warn)?)
+        }
         None => Objects::Api(k8s::client(source.kubeconfig.as_deref()).await?),
     };
     let request = Request {
+        srv: args.srv || matches!(args.subject, Subject::Name { srv: true, .. }),
         subject: args.subject,
         namespace: args
             .namespace
             .unwrap_or_else(|| objects.default_namespace().to_owned()),
         from: args.from,
-        srv: args.srv,
     };
     let diagnosis = explain::explain(request, agent, objects, let_go(&args.pins)).await?;
     output::print(&diagnosis, args.json, render::diagnosis)?;

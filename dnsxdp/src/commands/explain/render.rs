@@ -7,6 +7,7 @@ use crate::explain::{Answer, Cause, Diagnosis, Effect, Server, Verdict};
 
 pub fn diagnosis(out: &mut dyn Write, diagnosis: &Diagnosis) -> Result<()> {
     let (style, verdict) = match diagnosis.verdict {
+        Verdict::Resolves if diagnosis.once_applied => (GOOD, "resolves once applied"),
         Verdict::Resolves => (GOOD, "resolves"),
         Verdict::Fails => (BAD, "doesn't resolve"),
         Verdict::Disagrees => (WARN, "should resolve, but the cluster's DNS disagrees"),
@@ -35,7 +36,7 @@ pub fn diagnosis(out: &mut dyn Write, diagnosis: &Diagnosis) -> Result<()> {
         )?;
     }
     for each in &diagnosis.answers {
-        answer(out, each, &diagnosis.level)?;
+        answer(out, each, diagnosis)?;
     }
     for each in &diagnosis.causes {
         cause(out, each)?;
@@ -61,7 +62,8 @@ fn server(server: Server) -> &'static str {
     }
 }
 
-fn answer(out: &mut dyn Write, answer: &Answer, level: &str) -> Result<()> {
+fn answer(out: &mut dyn Write, answer: &Answer, diagnosis: &Diagnosis) -> Result<()> {
+    let level = &diagnosis.level;
     let reply = answer.cluster_dns.as_ref();
     let by = match answer.by {
         Server::Kernel
@@ -85,6 +87,9 @@ fn answer(out: &mut dyn Write, answer: &Answer, level: &str) -> Result<()> {
         writeln!(out, "        {}", Escaped(record))?;
     }
     match (records.is_empty(), partial) {
+        (_, true) if diagnosis.once_applied => {
+            writeln!(out, "        (addresses yet to be assigned)")
+        }
         (true, true) => writeln!(out, "        (ask the cluster's DNS for the records)"),
         (false, true) => writeln!(out, "        (and perhaps more)"),
         (true, false) => writeln!(out, "        (no record of this type)"),

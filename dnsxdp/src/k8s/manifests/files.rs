@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::{errno::Errno, libc};
+use walkdir::{DirEntry, WalkDir};
 
 use super::parse::{Format, printable_path};
 
@@ -80,6 +81,27 @@ pub fn scan(path: &Path) -> Result<Scan> {
         ensure!(
             found.len() <= MAX_FILES,
             "{} holds over {MAX_FILES} manifests, which is the limit; join some with `---`",
+            printable_path(path)
+        );
+    }
+    Ok(found)
+}
+
+/// Like [`scan`], with the folders below `path` that aren't hidden.
+pub fn scan_tree(path: &Path) -> Result<Scan> {
+    let mut found = scan(path)?;
+    let is_folder = |it: &DirEntry| {
+        it.file_type().is_dir() && !it.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    for folder in WalkDir::new(path)
+        .min_depth(1)
+        .into_iter()
+        .filter_entry(is_folder)
+    {
+        found.extend(scan(folder?.path())?);
+        ensure!(
+            found.len() <= MAX_FILES,
+            "{} holds over {MAX_FILES} manifests, which is the limit; name a folder further down",
             printable_path(path)
         );
     }

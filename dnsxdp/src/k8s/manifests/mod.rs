@@ -77,9 +77,14 @@ fn follow(mut store: Store, options: &Options, out: &mpsc::Sender<Event>) -> Opt
 
 /// The objects of any kind in a file or folder, with lists taken apart. Each has its `kind`.
 /// `warn` gets the warnings that the agent would log for the Services and slices.
-pub fn read_manifests(path: &Path, warn: impl Fn(&str)) -> Result<Vec<Value>> {
+pub fn read_manifests(path: &Path, recursive: bool, warn: impl Fn(&str)) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
-    for (file, _) in files::scan(path)? {
+    let scan = if recursive {
+        files::scan_tree
+    } else {
+        files::scan
+    };
+    for (file, _) in scan(path)? {
         let bytes = files::read(&file)?.bytes;
         let format = files::format(&file);
         let parsed = parse::values(bytes.clone(), format);

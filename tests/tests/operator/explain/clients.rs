@@ -62,12 +62,12 @@ fn a_clients_policy_and_label_make_its_queries_pass(scene: &Scene) -> Result<()>
     scene.explain(&format!("{ASK} --clients opt-in"), 0, &["client-label"])?;
     scene.policy("closed", &json!({"policyTypes": ["Egress"]}))?;
     scene
-        .explain(ASK, 0, &[POLICY])?
+        .explain(ASK, 1, &[POLICY])?
         .has("/answers/0/by", "cluster-dns")?;
     label(format!("/api/v1/namespaces/{}", scene.namespace))?;
     scene.explain(
         ASK,
-        0,
+        1,
         &[
             POLICY,
             &format!(

@@ -150,7 +150,7 @@ impl Scene<'_> {
         self.create("networkpolicies", name, json!({"podSelector": {}}), spec)
     }
 
-    fn pods(&self, count: usize) -> Result<Vec<String>> {
+    pub fn pods(&self, count: usize) -> Result<Vec<String>> {
         eventually("the controller makes the pods", || {
             let list = self.cluster.plane.api.get(&self.path("pods"))?;
             let pods = list["items"].as_array().into_iter().flatten();

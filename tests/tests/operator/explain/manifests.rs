@@ -28,7 +28,7 @@ spec:
   template: {metadata: {labels: {app: web}}, spec: {containers: [{name: main}]}}
 ";
 
-fn explain(netns: &Netns, manifests: &Path, line: &str) -> Result<Command> {
+pub fn explain(netns: &Netns, manifests: &Path, line: &str) -> Result<Command> {
     let mut command = netns.command(&tools::agent()?.to_string_lossy())?;
     command
         .arg("explain")
@@ -64,12 +64,7 @@ fn a_chart_is_checked_before_it_is_applied_by_a_user_without_rights() -> Result<
     Diagnosis::expect(
         as_nobody()?,
         1,
-        &[
-            "not-headless",
-            "service-name-other",
-            "selector-mismatch",
-            "pod-missing",
-        ],
+        &["not-headless", "service-name-other", "selector-mismatch"],
     )?;
     let text = Outcome::of(&mut as_nobody()?)?
         .exits(1)?

@@ -7,6 +7,7 @@ mod manifests;
 mod names;
 mod pods;
 mod services;
+mod unapplied;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
