@@ -1,5 +1,5 @@
 # Makes what `cargo xtask dist` does without a container engine: the static binary, and nothing else.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.95.0-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo xtask dist --native --output /dist \

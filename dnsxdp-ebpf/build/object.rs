@@ -6,6 +6,7 @@ use std::process::{Command, exit};
 use std::{env, fs};
 
 const TARGET: &str = "bpfel-unknown-none";
+const TOOLCHAIN_FILE: &str = include_str!("../../rust-toolchain.toml");
 const FLAGS: [&str; 6] = [
     // Selects aya's bindings. Those that the programs use are the same on every architecture.
     "--cfg=bpf_target_arch=\"x86_64\"",
@@ -30,7 +31,7 @@ pub fn build(folder: &str, binary: &str) {
         }
     }
     let search_path = search_path();
-    require_toolchain(&search_path);
+    let mut cargo = pinned_cargo(&search_path);
 
     // `target/bpf` lies beside the profiles' folders, so that checks and builds of every profile
     // share it.
@@ -41,7 +42,7 @@ pub fn build(folder: &str, binary: &str) {
         .filter(|dir| dir.join(".rustc_info.json").exists());
     let target_dir = tagged.last().unwrap_or(profiles).join("bpf");
 
-    let status = Command::new(path("CARGO"))
+    let status = cargo
         .current_dir(&source)
         .args([
             "build",
@@ -77,19 +78,50 @@ fn search_path() -> OsString {
     env::join_paths(env::split_paths(&path).chain(installed)).unwrap_or(path)
 }
 
-fn require_toolchain(search_path: &OsString) {
-    if !env::split_paths(search_path).any(|dir| dir.join("bpf-linker").is_file()) {
-        fail("bpf-linker is missing; run `cargo xtask setup` in a checkout to install it");
-    }
-    let rustc = env::var_os("RUSTC").expect("cargo sets it");
-    let sysroot = Command::new(rustc).arg("--print=sysroot").output();
-    let sysroot = String::from_utf8(sysroot.expect("rustc runs").stdout).unwrap_or_default();
+/// The cargo of the pinned Rust. `cargo install` ignores the pin, so this may take rustup's help.
+fn pinned_cargo(search_path: &OsString) -> Command {
+    let version = TOOLCHAIN_FILE
+        .split('"')
+        .nth(1)
+        .expect("it names a channel");
+    let lacks = |what: &str| -> ! {
+        fail(&format!(
+            "the kernel's programs need {what}: run `rustup toolchain install {version}`, and \
+             `cargo xtask setup --build-only` in a checkout of dnsxdp"
+        ))
+    };
+    let ask = |mut rustc: Command, question| {
+        let output = rustc
+            .arg(question)
+            .output()
+            .ok()
+            .filter(|it| it.status.success())?;
+        String::from_utf8(output.stdout).ok()
+    };
+    let own = |tool: &str| Command::new(env::var_os(tool.to_uppercase()).expect("cargo sets it"));
+    let is_pinned = ask(own("rustc"), "--version")
+        .is_some_and(|it| it.starts_with(&format!("rustc {version} ")));
+    let pinned = |tool: &str| {
+        if is_pinned {
+            return own(tool);
+        }
+        let mut rustup = Command::new("rustup");
+        rustup.args(["run", version, tool]).env_remove("RUSTC");
+        rustup
+    };
+    let Some(sysroot) = ask(pinned("rustc"), "--print=sysroot") else {
+        lacks(&format!("Rust {version}"))
+    };
     if !Path::new(sysroot.trim())
         .join("lib/rustlib/src/rust/library")
         .exists()
     {
-        fail("rust-src is missing; run `cargo xtask setup` in a checkout to install it");
+        lacks("rust-src");
     }
+    if !env::split_paths(search_path).any(|dir| dir.join("bpf-linker").is_file()) {
+        lacks("bpf-linker");
+    }
+    pinned("cargo")
 }
 
 /// bpftool prints an array as text only if BTF marks its integer as a character, which rustc never

@@ -21,6 +21,7 @@ impl Linux {
     pub const V6_1: Self = Self::amd64("6.1", "bookworm");
     /// Has netkit.
     pub const V6_12: Self = Self::amd64("6.12", "trixie");
+    pub const AMD64: [Self; 3] = [Self::V5_10, Self::V6_1, Self::V6_12];
     pub const ARM64: Self = Self {
         arch: Arch::Arm64,
         ..Self::V6_12
@@ -32,6 +33,11 @@ impl Linux {
             debian,
             arch: Arch::Amd64,
         }
+    }
+
+    /// Whether the test of this name boots the kernel.
+    pub fn is_booted_by(self, test: &str) -> bool {
+        test.ends_with(&format!("on_linux_{}", self.series.replace('.', "_")))
     }
 
     /// Where its package is unpacked, together with that of a static busybox.

@@ -5,6 +5,7 @@ use std::env::consts::ARCH;
 use anyhow::Result;
 use xtask::repository;
 
+use crate::setup::CONDA_MANIFEST;
 use crate::shell::{Shown, cargo, say};
 
 /// The fuzz targets have a workspace of their own, as they build with other flags.
@@ -14,9 +15,10 @@ const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 pub fn formatting() -> Result<()> {
     say("Checking the formatting");
     cargo().args(["fmt", "--all", "--check"]).show()?;
-    if has_fuzz_targets() {
-        let manifest = ["--manifest-path", FUZZ];
-        cargo().args(["fmt", "--check"]).args(manifest).show()?;
+    for manifest in [FUZZ, CONDA_MANIFEST] {
+        cargo()
+            .args(["fmt", "--check", "--manifest-path", manifest])
+            .show()?;
     }
     Ok(())
 }
@@ -31,14 +33,21 @@ pub fn types_and_lints() -> Result<()> {
     clippy.arg("clippy").args(everything);
     clippy.args(DENY_WARNINGS).show()?;
     kernel_programs()?;
-    if has_fuzz_targets() {
-        fuzz_targets()?;
-    }
-    Ok(())
+    fuzz_targets()?;
+    conda_tool()
 }
 
-fn has_fuzz_targets() -> bool {
-    repository().join(FUZZ).exists()
+/// clippy runs within a build here, as installing has built the dependencies, and `cargo clippy` would
+/// check them all again.
+fn conda_tool() -> Result<()> {
+    say("Running clippy on the tool that unpacks conda's packages");
+    let mut clippy = cargo();
+    clippy.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");
+    clippy.args(["rustc", "--locked", "--manifest-path", CONDA_MANIFEST]);
+    clippy
+        .arg("--target-dir=target/conda")
+        .args(DENY_WARNINGS)
+        .show()
 }
 
 fn kernel_programs() -> Result<()> {

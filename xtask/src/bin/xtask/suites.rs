@@ -11,14 +11,15 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use xtask::CommandExt;
+use xtask::linux::Linux;
 
 use crate::build::Artifact;
 use crate::shell::{as_root, on_the_bed, say};
 
 /// The suites that take longest, and so start first.
-const SLOW: [&str; 3] = ["cluster", "hooks", "source"];
+const SLOW: [&str; 4] = ["hooks", "source", "cluster", "answers"];
 /// Outside a soak, a suite that runs longer than this is taken to hang.
-const TIME_LIMIT: &str = "16m";
+const TIME_LIMIT: &str = "20m";
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -56,13 +57,15 @@ struct Suite {
     tests: Vec<String>,
 }
 
+/// Returns a line for each kernel that is missing, and whose tests were therefore left out.
 pub fn run(
     built: Vec<Artifact>,
     agent: &Path,
     selection: &Selection,
     length: Length,
-) -> Result<()> {
-    let suites = select(built, selection, length)?;
+) -> Result<Vec<String>> {
+    let mut suites = select(built, selection, length)?;
+    let not_run = leave_out_missing_kernels(&mut suites);
     let usual_jobs = if length == Length::Soak { 1 } else { 3 };
     let jobs = selection.jobs.map_or(usual_jobs, usize::from);
     let jobs = jobs.min(suites.len());
@@ -88,7 +91,24 @@ pub fn run(
     });
     let failed: Vec<_> = failed.try_iter().collect();
     ensure!(failed.is_empty(), "suites failed: {}", failed.join(", "));
-    Ok(())
+    Ok(not_run)
+}
+
+fn leave_out_missing_kernels(suites: &mut Vec<Suite>) -> Vec<String> {
+    let missing = Linux::AMD64.into_iter().filter(|it| !it.root().exists());
+    let lines = missing.filter_map(|linux| {
+        let take = |suite: &mut Suite| {
+            suite
+                .tests
+                .extract_if(.., |it| linux.is_booted_by(it))
+                .count()
+        };
+        let count: usize = suites.iter_mut().map(take).sum();
+        (count > 0).then(|| format!("{count} tests on Linux {}, which is missing", linux.series))
+    });
+    let lines = lines.collect();
+    suites.retain(|suite| !suite.tests.is_empty());
+    lines
 }
 
 fn select(mut built: Vec<Artifact>, selection: &Selection, length: Length) -> Result<Vec<Suite>> {

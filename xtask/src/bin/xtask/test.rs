@@ -1,8 +1,9 @@
 //! `cargo xtask test` and `cargo xtask soak`.
 
+use std::env;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xtask::image::Arch;
 
 use crate::build::{self, Artifact};
@@ -18,6 +19,7 @@ pub const NEEDS: &[Need] = &[
     Need::Network,
     Need::Cluster,
     Need::Checks,
+    Need::Kernels,
 ];
 
 #[derive(clap::Args)]
@@ -46,12 +48,26 @@ pub fn test(args: &Args) -> Result<()> {
         let agent = build::given_agent_or(|| build::executable(&built, "dnsxdp"))?;
         (agent, built)
     };
-    suites::run(built, &agent, &args.selection, Length::Short)?;
+    let not_run = suites::run(built, &agent, &args.selection, Length::Short)?;
     if everything {
         say("Running the examples in the documentation comments");
         cargo().args(["test", "--workspace", "--doc"]).show()?;
     }
-    say("All passed");
+    summarize(&not_run)
+}
+
+/// `not_run` has a line for each kernel that tests lacked.
+fn summarize(not_run: &[String]) -> Result<()> {
+    if not_run.is_empty() {
+        say("All passed");
+        return Ok(());
+    }
+    say(&format!(
+        "All that ran passed. Not run: {}",
+        not_run.join("; ")
+    ));
+    let is_ci = env::var_os("CI").is_some_and(|value| value == "true");
+    ensure!(!is_ci, "with CI=true every test must run");
     Ok(())
 }
 
@@ -65,7 +81,7 @@ pub fn soak(selection: &Selection) -> Result<()> {
         setup::ensure(&[Need::Static(Arch::Arm64), Need::Arm64Guest])?;
         build::static_agent(Arch::Arm64)?;
     }
-    suites::run(built, &agent, selection, Length::Soak)
+    summarize(&suites::run(built, &agent, selection, Length::Soak)?)
 }
 
 fn prepare() -> Result<()> {

@@ -3,6 +3,7 @@
 use xtask::image::Arch;
 use xtask::linux::Linux;
 
+use super::conda;
 use super::tool::{Kind, Source, Tool};
 
 pub const CROSS_COMPILER: &str = "clang-22";
@@ -27,6 +28,8 @@ pub enum Need {
     Cluster,
     /// What only the tests use.
     Checks,
+    /// The kernels that the tests boot.
+    Kernels,
     /// A whole arm64 machine, which only the soak boots.
     Arm64Guest,
     /// The servers that the benchmark compares with.
@@ -45,18 +48,17 @@ pub fn emulator(arch: Arch) -> &'static str {
 
 impl Need {
     pub fn tools(self) -> Vec<Tool> {
-        use Kind::{CniPlugins, Llvm, OwnProgram, Program, Sysroot, Target};
+        use Kind::{CniPlugins, OwnProgram, Program, Sysroot, Target};
         use Source::{BpfLinker, Conda, Release, Rustup, System, Unpacked};
 
         let target = |arch: Arch| (Target(arch), Rustup("target", arch.target()));
         let linux = |linux: Linux| (Kind::Linux(linux), Release(linux.debian));
         let musl = (Program("musl-gcc"), System("musl-tools"));
-        let server = Conda("kubernetes-server=1.34");
-        let node = Conda("kubernetes-node=1.34");
+        let server = Conda(conda::KUBERNETES_SERVER);
+        let node = Conda(conda::KUBERNETES_NODE);
         let tools = match self {
             Self::Build => vec![
                 (Sysroot("lib/rustlib/src"), Rustup("component", "rust-src")),
-                (Llvm, System("llvm-22-dev")),
                 (Program("bpf-linker"), BpfLinker),
             ],
             Self::Static(arch) if arch == Arch::HOST => vec![target(arch), musl],
@@ -81,6 +83,7 @@ impl Need {
             ],
             Self::Cluster => vec![
                 musl,
+                (Program("curl"), System("curl")),
                 (Program("etcd"), Unpacked(&["etcd-server"])),
                 (Program("etcdctl"), Unpacked(&["etcd-client"])),
                 (Program("containerd"), Unpacked(&["containerd"])),
@@ -103,17 +106,15 @@ impl Need {
                 (Program("kube-scheduler"), server),
                 (Program("kubelet"), node),
                 (Program("kube-proxy"), node),
-                (Program("kubectl"), Conda("kubernetes-client=1.34")),
-                (Program("helm"), Conda("kubernetes-helm")),
-                (Program("coredns"), Conda("coredns")),
+                (Program("kubectl"), Conda(conda::KUBERNETES_CLIENT)),
+                (Program("helm"), Conda(conda::HELM)),
+                (Program("coredns"), Conda(conda::COREDNS)),
             ],
             Self::Checks => vec![
                 (Program("promtool"), Unpacked(&["promtool|prometheus"])),
                 (OwnProgram("qemu-system-x86_64"), Unpacked(QEMU_X86)),
-                linux(Linux::V5_10),
-                linux(Linux::V6_1),
-                linux(Linux::V6_12),
             ],
+            Self::Kernels => Linux::AMD64.map(linux).into(),
             Self::Arm64Guest => vec![
                 (OwnProgram("qemu-system-aarch64"), Unpacked(QEMU_ARM)),
                 linux(Linux::ARM64),
@@ -122,7 +123,6 @@ impl Need {
             Self::Peers => vec![
                 (Program("knotd"), Unpacked(&["knot"])),
                 (Program("nsd"), Unpacked(&["nsd"])),
-                (Program("iperf3"), Unpacked(&["iperf3"])),
             ],
         };
         let tools = tools.into_iter();

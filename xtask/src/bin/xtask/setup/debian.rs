@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 use xtask::{CommandExt, cache, command};
 
-use super::tool::{Kind, Source, Tool, installer};
+use super::tool::{Kind, Source, Tool};
 use crate::shell::{as_root, inherited};
 
 pub fn update() -> Result<()> {
@@ -58,11 +58,11 @@ pub fn unpack(missing: &[Tool]) -> Result<()> {
     let root = cache().join("debian");
     fs::create_dir_all(&root)?;
     let downloads = TempDir::with_prefix("dnsxdp-debs-")?;
-    let mut download = installer("apt-get")?;
+    let mut download = command("apt-get")?;
     download.current_dir(&downloads).arg("download");
     download.args(&packages).run()?;
     for file in fs::read_dir(&downloads)? {
-        let mut dpkg = installer("dpkg-deb")?;
+        let mut dpkg = command("dpkg-deb")?;
         dpkg.arg("--extract").arg(file?.path()).arg(&root).run()?;
     }
     programs.into_iter().try_for_each(expose)
@@ -71,7 +71,7 @@ pub fn unpack(missing: &[Tool]) -> Result<()> {
 fn apt_get_as_root() -> Result<Command> {
     let mut variables = inherited(&["http_proxy", "https_proxy", "no_proxy"]);
     variables.push(("DEBIAN_FRONTEND".into(), "noninteractive".into()));
-    as_root(installer("apt-get")?.get_program(), variables)
+    as_root(command("apt-get")?.get_program(), variables)
 }
 
 /// The name of the package that this system's sources have for `wanted`.
@@ -79,19 +79,19 @@ fn resolve(wanted: &str) -> Result<String> {
     if !wanted.contains('|') {
         return Ok(wanted.into());
     }
-    let mut search = installer("apt-cache")?;
+    let mut search = command("apt-cache")?;
     search.args(["search", "--names-only", &format!("^({wanted})$")]);
     let listing = search.run()?;
     let found = listing.lines().filter_map(|line| line.split(' ').next());
     let found: Vec<_> = found.collect();
     let best = wanted.split('|').find(|name| found.contains(name));
-    let best = best.with_context(|| format!("apt has no {wanted}; Debian 12's sources do"))?;
+    let best = best.with_context(|| format!("apt has no {wanted}; Debian's sources do"))?;
     Ok(best.into())
 }
 
 /// The shared libraries that `packages` need and the system lacks.
 fn missing_libraries(packages: &BTreeSet<String>) -> Result<Vec<String>> {
-    let mut apt = installer("apt-get")?;
+    let mut apt = command("apt-get")?;
     apt.args(["install", "--simulate", "--no-install-recommends"]);
     let plan = apt.args(packages).run()?;
     let names = plan.lines().filter_map(|line| {

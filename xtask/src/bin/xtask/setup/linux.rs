@@ -6,18 +6,22 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
-use xtask::CommandExt;
 use xtask::linux::Linux;
+use xtask::{CommandExt, command};
 
-use super::tool::{Kind, Tool, installer};
+use super::tool::{Kind, Tool};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-pub fn unpack(missing: &[Tool]) -> Result<()> {
-    missing.iter().try_for_each(|tool| match tool.kind {
-        Kind::Linux(linux) => unpack_one(linux).with_context(|| format!("installing {tool}")),
-        _ => Ok(()),
-    })
+/// Only warns of a kernel that it can't get, as the other tests can run without it.
+pub fn unpack(missing: &[Tool]) {
+    for tool in missing {
+        if let Kind::Linux(linux) = tool.kind
+            && let Err(error) = unpack_one(linux)
+        {
+            eprintln!("warning: {} can't be had: {error:#}", tool.name());
+        }
+    }
 }
 
 fn unpack_one(linux: Linux) -> Result<()> {
@@ -31,7 +35,7 @@ fn unpack_one(linux: Linux) -> Result<()> {
     fs::write(dir.join("sources.list"), source)?;
     fs::write(dir.join("apt.conf"), configuration(dir, arch))?;
     let apt = |program, args: &[&str]| {
-        let mut apt = installer(program)?;
+        let mut apt = command(program)?;
         apt.current_dir(&debs).arg("-c").arg(dir.join("apt.conf"));
         apt.args(args).run()
     };
@@ -51,7 +55,7 @@ fn unpack_one(linux: Linux) -> Result<()> {
     fs::create_dir_all(kernels)?;
     let unpacked = TempDir::new_in(kernels)?;
     for file in fs::read_dir(&debs)? {
-        let mut dpkg = installer("dpkg-deb")?;
+        let mut dpkg = command("dpkg-deb")?;
         dpkg.arg("--extract").arg(file?.path());
         dpkg.arg(unpacked.path()).run()?;
     }
@@ -60,7 +64,7 @@ fn unpack_one(linux: Linux) -> Result<()> {
 
 /// The mirror from which the system gets Debian's packages.
 fn mirror() -> Result<String> {
-    let mut apt = installer("apt-get")?;
+    let mut apt = command("apt-get")?;
     apt.args(["indextargets", "--format=$(REPO_URI)", "Label: Debian"]);
     let mirror = apt.run()?.lines().next().map(str::to_owned);
     mirror.context("apt's sources name no mirror of Debian")

@@ -4,6 +4,7 @@
 //! cache, so that no daemon is started and no package of the user's is replaced.
 
 mod catalog;
+mod conda;
 mod debian;
 mod linux;
 mod rust;
@@ -11,12 +12,13 @@ mod tool;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use xtask::{CommandExt, cache, cni_plugins, find};
+use anyhow::{Context, Result, ensure};
+use xtask::{cache, cni_plugins, find};
 
 use self::catalog::CROSS_COMPILER;
 pub use self::catalog::{Need, emulator};
-use self::tool::{Kind, Source, Tool, installer};
+pub use self::conda::MANIFEST as CONDA_MANIFEST;
+use self::tool::{Kind, Source, Tool};
 use crate::shell::{both, say};
 
 /// Says what is missing for `needs`, and installs it.
@@ -30,25 +32,32 @@ pub fn ensure(needs: &[Need]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
+    let by_hand: Vec<_> = missing.iter().filter_map(Tool::by_hand).collect();
+    ensure!(
+        by_hand.is_empty(),
+        "these are missing, and this system has no way that xtask knows to install them:\n  {}",
+        by_hand.join("\n  ")
+    );
     say("Installing what is missing:");
     for tool in &missing {
         eprintln!("          {tool}");
     }
-    let from_debian = |tool: &Tool| {
-        matches!(
-            tool.source,
-            Source::System(_) | Source::Unpacked(_) | Source::Release(_)
-        )
-    };
     let debian = || {
-        if missing.iter().any(from_debian) {
+        let needs_apt =
+            |tool: &Tool| matches!(tool.source, Source::System(_) | Source::Unpacked(_));
+        if missing.iter().any(needs_apt) {
             debian::update()?;
         }
-        let unpack = || debian::unpack(&missing).and_then(|()| linux::unpack(&missing));
-        both(unpack, || compilers(&missing))
+        debian::install(&missing)?;
+        let unpack = || debian::unpack(&missing).map(|()| linux::unpack(&missing));
+        both(unpack, || conda::unpack(&missing))
     };
-    both(|| conda(&missing), debian)?;
-    for tool in &missing {
+    let rust = || rust::add_components(&missing).and_then(|()| rust::install_linker(&missing));
+    both(rust, debian)?;
+    for tool in missing
+        .iter()
+        .filter(|it| !matches!(it.kind, Kind::Linux(_)))
+    {
         let present = is_present(tool)?.then_some(());
         present.with_context(|| format!("still missing after its installation: {tool}"))?;
     }
@@ -61,41 +70,6 @@ pub fn cross_compiler() -> Result<PathBuf> {
     find(CROSS_COMPILER)
 }
 
-fn compilers(missing: &[Tool]) -> Result<()> {
-    both(
-        || rust::add_components(missing),
-        || {
-            debian::install(missing)?;
-            rust::install_linker(missing)
-        },
-    )
-    .map(drop)
-}
-
-fn conda(missing: &[Tool]) -> Result<()> {
-    let packages = missing.iter().filter_map(|tool| match tool.source {
-        Source::Conda(package) => Some(package),
-        _ => None,
-    });
-    let mut packages: Vec<_> = packages.collect();
-    packages.dedup();
-    if packages.is_empty() {
-        return Ok(());
-    }
-    let mut micromamba = installer("micromamba")?;
-    let prefix = cache().join("conda");
-    let exists = prefix.join("conda-meta").exists();
-    micromamba.arg(if exists { "install" } else { "create" });
-    micromamba.args([
-        "--yes",
-        "--quiet",
-        "--override-channels",
-        "--channel=conda-forge",
-    ]);
-    micromamba.arg("--prefix").arg(prefix);
-    micromamba.args(packages).run().map(drop)
-}
-
 fn is_present(tool: &Tool) -> Result<bool> {
     Ok(match tool.kind {
         Kind::Program(name) => find(name).is_ok(),
@@ -105,7 +79,6 @@ fn is_present(tool: &Tool) -> Result<bool> {
             let libraries = rust::sysroot()?.join("lib/rustlib");
             libraries.join(arch.target()).exists()
         }
-        Kind::Llvm => find("bpf-linker").is_ok() || rust::has_llvm(),
         Kind::CniPlugins => cni_plugins().is_ok(),
         Kind::Linux(linux) => linux.root().exists(),
     })

@@ -1,31 +1,24 @@
 //! The parts of the Rust toolchain that building for BPF and musl takes.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
-use xtask::{CommandExt, search_path};
+use anyhow::{Context, Result};
+use xtask::{CommandExt, command};
 
-use super::tool::{Source, Tool, installer};
+use super::tool::{Source, Tool};
 use crate::shell::{Shown, cargo};
-
-/// The linker reads rustc's bitcode, so this is the LLVM of the workspace's `rust-version`.
-const LLVM: &str = "/usr/lib/llvm-22";
 
 pub fn sysroot() -> Result<PathBuf> {
     let printed = Command::new("rustc").args(["--print", "sysroot"]).run()?;
     Ok(printed.trim_end().into())
 }
 
-pub fn has_llvm() -> bool {
-    Path::new(LLVM).join("lib/libLLVM.so").exists()
-}
-
 pub fn add_components(missing: &[Tool]) -> Result<()> {
     for tool in missing {
         if let Source::Rustup(kind, part) = tool.source {
-            installer("rustup")?.args([kind, "add", part]).run()?;
+            command("rustup")?.args([kind, "add", part]).run()?;
         }
     }
     Ok(())
@@ -35,15 +28,22 @@ pub fn install_linker(missing: &[Tool]) -> Result<()> {
     if !missing.iter().any(|tool| tool.source == Source::BpfLinker) {
         return Ok(());
     }
-    let path = [Path::new(LLVM).join("bin")]
-        .into_iter()
-        .chain(search_path());
+    // The linker reads rustc's bitcode, so it is linked against rustc's own LLVM.
+    let folder = sysroot()?.join("lib");
+    let mut libraries = fs::read_dir(&folder)?.filter_map(|entry| Some(entry.ok()?.path()));
+    let llvm = libraries.find(|path| path.to_string_lossy().contains("/libLLVM.so."));
+    let llvm = llvm.context("this Rust has no LLVM library of its own; use rustup's")?;
+    let (llvm, folder) = (llvm.display(), folder.display());
+    let flags = format!("-Clink-arg={llvm}\x1f-Clink-arg=-Wl,-rpath,{folder}");
     let mut install = cargo();
-    install.env("PATH", env::join_paths(path)?);
+    install.env("CARGO_ENCODED_RUSTFLAGS", flags);
     // LLVM does all of bpf-linker's work, and an unoptimized build takes half the time.
     install.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
     install.env("CARGO_PROFILE_RELEASE_LTO", "off");
     install.args(["install", "--quiet", "--locked", "bpf-linker@0.13.0"]);
-    install.args(["--no-default-features", "--features=llvm-22"]);
+    install.args([
+        "--no-default-features",
+        "--features=llvm-22,no-llvm-linking",
+    ]);
     install.show()
 }

@@ -1,12 +1,10 @@
 //! A tool that a task needs: how to recognize it, and where it comes from.
 
 use std::fmt::{self, Display};
-use std::process::Command;
 
-use anyhow::{Context, Result};
 use xtask::image::Arch;
 use xtask::linux::Linux;
-use xtask::{cache, command};
+use xtask::{cache, find};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Tool {
@@ -24,8 +22,6 @@ pub enum Kind {
     Sysroot(&'static str),
     /// The standard library for a static binary.
     Target(Arch),
-    /// LLVM's libraries, needed only to build bpf-linker.
-    Llvm,
     CniPlugins,
     Linux(Linux),
 }
@@ -38,21 +34,53 @@ pub enum Source {
     Unpacked(&'static [&'static str]),
     /// Packages of the Debian release with this code name, unpacked into the cache.
     Release(&'static str),
-    Conda(&'static str),
+    /// A package of conda-forge, and its SHA-256.
+    Conda((&'static str, &'static str)),
     /// The kind and the name in `rustup KIND add NAME`.
     Rustup(&'static str, &'static str),
     BpfLinker,
 }
 
+impl Tool {
+    pub fn name(&self) -> String {
+        match self.kind {
+            Kind::Program(name) | Kind::OwnProgram(name) | Kind::Sysroot(name) => name.into(),
+            Kind::Target(arch) => arch.target().into(),
+            Kind::CniPlugins => "the CNI plugins".into(),
+            Kind::Linux(linux) => format!("Linux {} for {}", linux.series, linux.arch.name()),
+        }
+    }
+
+    /// What the user has to do, if this machine has no way to install the tool.
+    pub fn by_hand(&self) -> Option<String> {
+        let origin = match self.source {
+            Source::System(package) if find("apt-get").is_err() => format!("Debian's {package}"),
+            Source::Unpacked([package, ..]) if find("apt-get").is_err() => {
+                format!("Debian's {}", package.replace('|', " or "))
+            }
+            Source::Conda((file, _)) if Arch::HOST != Arch::Amd64 => {
+                format!("conda-forge's {file}")
+            }
+            Source::Rustup(..) if find("rustup").is_err() => {
+                return Some(format!("{}: install rustup", self.name()));
+            }
+            _ => return None,
+        };
+        let place = match self.kind {
+            Kind::OwnProgram(_) => cache().join("bin").display().to_string(),
+            Kind::CniPlugins => "/opt/cni/bin".into(),
+            _ => "a folder on PATH".into(),
+        };
+        Some(format!(
+            "{} (as in {origin}): put it in {place}",
+            self.name()
+        ))
+    }
+}
+
 impl Display for Tool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = match self.kind {
-            Kind::Program(name) | Kind::OwnProgram(name) | Kind::Sysroot(name) => name,
-            Kind::Target(arch) => arch.target(),
-            Kind::Llvm => "LLVM",
-            Kind::CniPlugins => "the CNI plugins",
-            Kind::Linux(linux) => &format!("Linux {} for {}", linux.series, linux.arch.name()),
-        };
+        let name = self.name();
         let cache = cache();
         let cache = cache.display();
         match self.source {
@@ -66,11 +94,4 @@ impl Display for Tool {
             Source::BpfLinker => write!(f, "{name}: cargo install"),
         }
     }
-}
-
-/// A package manager, which the user has to provide.
-pub fn installer(name: &str) -> Result<Command> {
-    command(name).ok().with_context(|| {
-        format!("`{name}` is not on PATH; install it, or put the programs listed above on PATH")
-    })
 }
