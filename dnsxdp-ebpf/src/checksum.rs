@@ -25,11 +25,17 @@ impl Sum {
         Self(whole.wrapping_sub(high << 32) + high)
     }
 
-    /// Applies [`compute_now`](crate::raw::compute_now) to the sum.
+    /// Applies [`untracked`](crate::raw::untracked) to the sum.
     #[inline(always)]
     #[must_use]
-    pub fn compute_now(self) -> Self {
-        Self(crate::raw::compute_now(self.0))
+    pub fn untracked(self) -> Self {
+        Self(crate::raw::untracked(self.0))
+    }
+
+    /// The sum of bytes that start at an even offset.
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        let words = bytes.chunks(8).map(crate::hash::padded_word);
+        words.fold(Self(0), |sum, word| sum + Self::of(word))
     }
 
     /// The sum of a 16-bit number in network order.

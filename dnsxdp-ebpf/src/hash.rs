@@ -1,30 +1,17 @@
-//! The keyed hash of names, which also seals records.
-//!
-//! What is hashed is a name's stem: its wire form without the cluster's domain, or without `arpa`.
+//! The keyed hash of names, and the seal of records.
 
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+/// The bit of each byte in which a capital differs from its small letter.
+pub const CASE_BITS: u64 = 0x2020_2020_2020_2020;
 
-/// The mark that ends a stem. No folded byte has this value.
-pub const END: u64 = 0x40;
+/// Names are hashed, summed and compared in blocks of this many bytes.
+pub const BLOCK: usize = 16;
+pub type Block = [u64; 2];
 
-/// Lowers the case of eight bytes at once. It also changes `@[\]^_` and bytes from 0xc0 to 0xdf, but
-/// never into a letter, a digit, a dash or a label's length, so a match with those is exact.
+/// The zeros that go before `len` bytes, so that they end with a whole block.
 #[inline(always)]
-pub const fn fold(word: u64) -> u64 {
-    word | ((word >> 1) & 0x2020_2020_2020_2020)
-}
-
-/// The word that ends a stem of `len` bytes, from the up to seven bytes that are left over.
-#[inline(always)]
-pub const fn last_word(rest: u64, len: usize) -> u64 {
-    fold(rest) | END << (len % 8 * 8)
-}
-
-/// The words of a stem, as they are hashed and as the fast table holds them.
-pub fn stem_words(stem: &[u8]) -> impl Iterator<Item = u64> {
-    let (whole, rest) = stem.as_chunks();
-    let whole = whole.iter().map(|word| fold(u64::from_le_bytes(*word)));
-    whole.chain([last_word(padded_word(rest), stem.len())])
+pub const fn padding(len: usize) -> usize {
+    len.wrapping_neg() % BLOCK
 }
 
 /// Up to eight bytes as a little-endian word, padded with zeros.
@@ -33,47 +20,75 @@ pub fn padded_word(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, add)
 }
 
-/// The hash of a stem's words.
-#[inline(always)]
-pub fn hash(seed: u64, words: impl IntoIterator<Item = u64>) -> u64 {
-    let mut hasher = Hasher::new(seed);
-    for word in words {
-        hasher.add(word);
+/// The key of the names' hash: an odd multiplier.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct Seed(pub u64);
+
+impl Seed {
+    /// Spreads `random` over all bits, so that a test's small number makes a sound seed too.
+    pub const fn new(random: u64) -> Self {
+        Self((random ^ MULTIPLIER).wrapping_mul(MULTIPLIER) | 1)
     }
-    hasher.finish()
+
+    /// The hash of a whole name in wire form. Its high bits are the best mixed.
+    pub fn hash(self, name: &[u8]) -> u64 {
+        let (start, blocks) = name.as_rchunks::<BLOCK>();
+        let mut first = [0; BLOCK];
+        first[BLOCK - start.len()..].copy_from_slice(start);
+        let first = (!start.is_empty()).then_some(&first);
+        let add = |hash, block: &[u8; BLOCK]| self.add(hash, bytemuck::must_cast(*block));
+        first.into_iter().chain(blocks).fold(0, add)
+    }
+
+    /// Adds a block to a hash, whatever the case of its letters.
+    #[inline(always)]
+    pub fn add(self, hash: u64, block: Block) -> u64 {
+        block.into_iter().fold(hash, |hash, word| {
+            // This line doesn't depend on the previous word, so the CPU mixes several at once.
+            let mixed = (word | CASE_BITS).wrapping_mul(self.0).swap_bytes();
+            hash.wrapping_add(mixed).wrapping_mul(self.0)
+        })
+    }
 }
 
+/// A hash of a record's contents, by which the responder detects a torn read.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub struct Hasher {
-    seed: u64,
+pub struct Seal {
+    shape: u64,
     state: u64,
 }
 
-impl Hasher {
+impl Seal {
     #[inline(always)]
-    pub const fn new(seed: u64) -> Self {
-        Self { seed, state: seed }
+    pub const fn new(shape: u64) -> Self {
+        let state = shape;
+        Self { shape, state }
+    }
+
+    /// The agents of all releases lock a byte that follows from this, so it must never change.
+    pub fn of(shape: u64, words: impl IntoIterator<Item = u64>) -> u64 {
+        let mut seal = Self::new(shape);
+        words.into_iter().for_each(|word| seal.add(word));
+        seal.whole()
     }
 
     #[inline(always)]
     pub const fn add(&mut self, word: u64) {
-        // Only the last line depends on the previous word, so the CPU mixes several words in
-        // parallel.
-        let word = (word ^ self.seed).wrapping_mul(MULTIPLIER);
+        let word = (word ^ self.shape).wrapping_mul(MULTIPLIER);
         let word = word ^ (word >> 32);
         self.state = self.state.wrapping_add(word).wrapping_mul(MULTIPLIER);
     }
 
-    /// The hash. Its high bits are the best mixed, so tables index by those.
     #[inline(always)]
-    pub const fn finish(self) -> u64 {
+    pub const fn whole(self) -> u64 {
         self.state
     }
 
-    /// The hash's high half, which fits in a record.
+    /// The high half, which is the better mixed.
     #[inline(always)]
-    pub const fn seal(self) -> u32 {
+    pub const fn half(self) -> u32 {
         (self.state >> 32) as u32
     }
 }

@@ -16,6 +16,9 @@
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("names are handled as little-endian 64-bit words");
 
+#[cfg(not(target_arch = "bpf"))]
+extern crate alloc;
+
 pub mod checksum;
 pub mod hash;
 pub mod layout;

@@ -34,19 +34,33 @@ pub fn opaque(value: usize) -> usize {
     value
 }
 
-/// Stops LLVM from moving a computation down to its use, past a helper call or a branch. Its inputs
-/// would stay live until then, and be spilled to the stack.
+/// Makes the verifier forget a value's range, so that paths which differ only in it are checked once.
+///
+/// Before Linux 6.5, `states_equal` compares the range of every number in a program that has
+/// functions. The verifier doesn't follow a number through `BPF_END`, for which a little-endian JIT
+/// emits nothing.
 #[inline(always)]
-pub fn compute_now(value: u64) -> u64 {
+pub fn untracked(value: u64) -> u64 {
     #[cfg(target_arch = "bpf")]
     {
         let mut value = value;
-        // SAFETY: the move does nothing.
-        unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
+        // SAFETY: the conversion does nothing.
+        unsafe { core::arch::asm!("{0} = le64 {0}", inout(reg) value, options(nomem, nostack)) };
         value
     }
     #[cfg(not(target_arch = "bpf"))]
     value
+}
+
+/// Marks a branch as rare, and keeps LLVM from hoisting its instructions into the common one.
+#[inline(always)]
+pub fn rare() {
+    core::hint::cold_path();
+    // SAFETY: the jump does nothing.
+    #[cfg(target_arch = "bpf")]
+    unsafe {
+        core::arch::asm!("goto +0", options(nomem, nostack));
+    }
 }
 
 /// Makes later code load `place` from memory again, so that no register carries its values on.
@@ -54,7 +68,7 @@ pub fn compute_now(value: u64) -> u64 {
 /// The verifier tracks registers but not a map's contents. So `states_equal` finds the paths that
 /// meet here alike, and it checks what follows once. LLVM also forgets what it knew of the values,
 /// and so keeps the bounds checks on them. Without any of these barriers, the verifier refuses the
-/// full path for adding an unbounded number to a map value's pointer (`check_reg_sane_offset`).
+/// responder for adding an unbounded number to a map value's pointer (`check_reg_sane_offset`).
 #[inline(always)]
 pub fn reload_barrier<T>(place: &mut T) {
     let place = ptr::from_mut(place);
@@ -66,11 +80,21 @@ pub fn reload_barrier<T>(place: &mut T) {
     let _ = place;
 }
 
-/// Reads, exactly once, a word that the agent may be writing, like the kernel's `READ_ONCE`.
+/// Reads a value exactly once, like the kernel's `READ_ONCE`.
 #[inline(always)]
-pub fn read_once(word: &u64) -> u64 {
+pub fn read_once<T: Copy>(place: &T) -> T {
     // SAFETY: a reference is valid and aligned.
-    unsafe { ptr::read_volatile(word) }
+    unsafe { ptr::read_volatile(place) }
+}
+
+/// Stores a word of a map that other CPUs and the agent only read with [`read_once`].
+#[cfg(target_arch = "bpf")]
+#[inline(always)]
+pub fn write_once(word: &u64, value: u64) {
+    // SAFETY: a reference is valid and aligned, and a map's memory is writable.
+    unsafe {
+        core::arch::asm!("*(u64 *)({} + 0) = {}", in(reg) word, in(reg) value, options(nostack));
+    }
 }
 
 /// `BPF_XADD`. The BPF target has no atomic types that can add.
@@ -88,13 +112,18 @@ pub fn atomic_add(word: &mut u64, count: i64) {
 #[repr(C, packed)]
 pub struct Unaligned<T>(pub T);
 
-/// Reads a `T` at a constant offset. The read is volatile, so LLVM neither hoists it nor keeps the
-/// value in a register for a later read.
+/// Reads a `T` at an offset that is constant, or whose bounds follow from its type.
 #[inline(always)]
 pub fn read<T: Pod>(bytes: &[u8], at: usize) -> T {
     let place = bytes[at..at + size_of::<T>()].as_ptr();
     // SAFETY: the bytes are there, and any bytes are a `T`.
-    unsafe { place.cast::<Unaligned<T>>().read_volatile() }.0
+    unsafe { place.cast::<Unaligned<T>>().read() }.0
+}
+
+/// Writes a `T` at a constant offset.
+#[inline(always)]
+pub fn write<T: Pod>(bytes: &mut [u8], at: usize, value: T) {
+    bytes[at..at + size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
 }
 
 /// Reads, exactly once, the `T` that starts `offset` bytes into `from`.
@@ -146,8 +175,6 @@ wire!(
 
 // SAFETY: the array is plain bytes.
 unsafe impl<const N: usize> Wire for [u8; N] {}
-// SAFETY: the array is plain bytes.
-unsafe impl<const N: usize> Wire for [[u8; 8]; N] {}
 // SAFETY: both fields are `Wire`, and nothing lies between them.
 unsafe impl<A: Wire, B: Wire> Wire for Pair<A, B> {}
 
@@ -191,6 +218,24 @@ impl<'a> Frame<'a> {
         opaque(self.end.wrapping_sub(self.start))
     }
 
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Frame<'_> {
+        Frame { ..*self }
+    }
+
+    /// Like [`at`](Self::at), for an offset that needs no mask.
+    #[inline(always)]
+    pub fn after(&mut self, offset: u8) -> Frame<'_> {
+        self.reborrow().skip(offset)
+    }
+
+    #[inline(always)]
+    #[must_use]
+    pub fn skip(self, len: u8) -> Self {
+        let start = opaque(self.start + usize::from(len));
+        Self { start, ..self }
+    }
+
     /// The bytes from `offset` on.
     #[inline(always)]
     pub fn at(&mut self, offset: usize) -> Frame<'_> {
@@ -199,12 +244,6 @@ impl<'a> Frame<'a> {
             end: self.end,
             bytes: PhantomData,
         }
-    }
-
-    /// Drops a label of `len` bytes, and its length byte.
-    #[inline(always)]
-    pub fn skip_label(&mut self, len: u8) {
-        self.start = opaque(self.start + usize::from(len)) + 1;
     }
 
     /// Moves `len` bytes from `offset` to the start. `len` is from 8 to `MAX`.
@@ -230,16 +269,22 @@ impl<'a> Frame<'a> {
         Some(())
     }
 
-    /// Copies as many bytes as there are and fit, and returns their number. XDP has had a helper for
-    /// this only since Linux 5.18.
+    /// Copies as many bytes as there are and fit, if that is at least eight, and returns their number.
+    /// XDP has had a helper for this only since Linux 5.18.
     #[inline(always)]
     pub fn copy_to<const N: usize>(mut self, to: &mut [u8; N]) -> usize {
-        let mut len = 0;
-        while let (Some(place), Some([byte])) = (to.get_mut(opaque(len)), self.take::<[u8; 1]>()) {
-            *place = *byte;
-            self.start = opaque(self.start);
-            len += 1;
+        let len = self.size().min(N);
+        if len < 8 {
+            return 0;
         }
+        let mut copy = || {
+            store(to, len - 8, self.at(len - 8).word()?)?;
+            (0..N)
+                .step_by(8)
+                .try_for_each(|at| store(to, at, self.word()?))
+        };
+        // The loop ends at the first word that isn't there.
+        let _ = copy();
         len
     }
 
@@ -256,6 +301,22 @@ impl<'a> Frame<'a> {
             core::hint::assert_unchecked(self.start != 0);
             Some(&mut *(self.start as *mut T))
         }
+    }
+
+    /// The `T` at `offset`, for reading beside the frame.
+    ///
+    /// # Safety
+    ///
+    /// Nothing writes to the frame while the result is in use.
+    #[inline(always)]
+    pub unsafe fn view<T: Wire>(&self, offset: u8) -> Option<&'a T> {
+        Frame { ..*self }.skip(offset).take().map(|it| &*it)
+    }
+
+    /// The `T` that starts `SKIP` bytes on.
+    #[inline(always)]
+    pub fn beyond<const SKIP: usize, T: Wire>(mut self) -> Option<&'a mut T> {
+        self.take::<Pair<[u8; SKIP], T>>().map(|pair| &mut pair.1)
     }
 
     /// Splits a `T` off the front.
@@ -276,7 +337,7 @@ impl<'a> Frame<'a> {
     /// Like [`take`](Self::take), for loops. LLVM would index from a later pointer with negative
     /// offsets, for which the verifier has proved no range.
     #[inline(always)]
-    pub fn step(&mut self) -> Option<&'a mut [u8; 8]> {
+    pub fn step<const N: usize>(&mut self) -> Option<&'a mut [u8; N]> {
         let taken = self.take();
         self.start = opaque(self.start);
         taken

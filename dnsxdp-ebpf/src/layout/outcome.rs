@@ -17,10 +17,12 @@ macro_rules! outcomes {
             /// The inverse of `as u64`.
             #[inline(always)]
             pub const fn numbered(number: u64) -> Option<Self> {
-                $(if number == Self::$variant as u64 {
-                    return Some(Self::$variant);
-                })*
-                None
+                if number >= Self::ALL.len() as u64 {
+                    return None;
+                }
+                // SAFETY: the variants are numbered from 0 without a gap. LLVM would make a tree of
+                // branches of a `match`.
+                Some(unsafe { core::mem::transmute::<u64, Self>(number) })
             }
 
             /// The values of the metric's `outcome` and `reason` labels.
@@ -44,7 +46,7 @@ outcomes! {
     Records answered_records "answered" "records",
     NoData answered_nodata "answered" "nodata",
     NxDomain answered_nxdomain "answered" "nxdomain",
-    /// A reply of the cluster's DNS other than a denial, from `cache`.
+    /// A reply of the cluster's DNS other than a denial.
     Cached answered_cached "answered" "cached",
     /// The reply could not be finished after the query was changed.
     Fault dropped_fault "dropped" "fault",

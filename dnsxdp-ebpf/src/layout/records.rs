@@ -1,11 +1,11 @@
-//! The values of the hash maps, which are keyed by the hash of a name's stem.
+//! The values of the hash maps, which are keyed by the hash of a whole name.
 //!
 //! The kernel reuses a replaced element while other CPUs may still read it. So each value has a
 //! seal: a hash of its shape, its stem and its data, which the responder checks on what it read.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::hash::{Hasher, hash, padded_word};
+use crate::hash::{Seal, padded_word};
 
 /// The longest DNS message that is sent, in bytes.
 pub const MAX_REPLY: usize = 1232;
@@ -17,8 +17,10 @@ pub type Record = Addresses<80, 4, 1>;
 pub type LargeRecord = Addresses<256, 76, 43>;
 /// In `pointers`: a PTR answer of the usual size.
 pub type Pointer = Prebuilt<80, 96>;
-/// In `answers`: SRV, and PTR that doesn't fit a [`Pointer`].
-pub type Answer = Prebuilt<256, 1200>;
+/// In `answers`: SRV for a few pods, and PTR that doesn't fit a [`Pointer`]. It takes 512 bytes.
+pub type Answer = Prebuilt<112, 320>;
+/// In `large_answers`: what doesn't fit an [`Answer`].
+pub type LargeAnswer = Prebuilt<256, 1200>;
 
 /// A bit that differs for A, AAAA, SRV and PTR, whose numbers are 1, 28, 33 and 12.
 #[inline(always)]
@@ -26,7 +28,7 @@ pub const fn type_bit(kind: u16) -> u16 {
     1 << ((kind >> 2) % 16)
 }
 
-/// The key in `answers`, where one stem may have several types.
+/// The key in `answers` and `large_answers`, where one name may have several types.
 #[inline(always)]
 pub const fn answer_key(hash: u64, kind: u16) -> u64 {
     hash ^ kind as u64
@@ -59,12 +61,12 @@ impl Name<'_> {
         text.map(u8::cast_signed)
     }
 
-    fn hasher(&self, shape: u64) -> Hasher {
-        let mut hasher = Hasher::new(shape);
+    fn seal(&self, shape: u64) -> Seal {
+        let mut seal = Seal::new(shape);
         for word in self.stem.as_bytes().chunks(8) {
-            hasher.add(padded_word(word));
+            seal.add(padded_word(word));
         }
-        hasher
+        seal
     }
 }
 
@@ -112,20 +114,20 @@ impl<const NAME: usize, const IPV4: usize, const IPV6: usize> Addresses<NAME, IP
             large: u16::from(!whole),
             set_aside,
         };
-        let seal = |addresses: &[u8], step| {
-            let mut hasher = name.hasher(bytemuck::must_cast(shape));
+        let sealed = |addresses: &[u8], step| {
+            let mut seal = name.seal(bytemuck::must_cast(shape));
             for word in addresses.chunks(step) {
-                hasher.add(padded_word(word));
+                seal.add(padded_word(word));
             }
-            hasher.seal()
+            seal.half()
         };
         Self {
             name: name.text(),
             ipv4: core::array::from_fn(|index| ipv4.get(index).copied().unwrap_or_default()),
             ipv6: core::array::from_fn(|index| ipv6.get(index).copied().unwrap_or_default()),
             shape,
-            ipv4_seal: seal(ipv4.as_flattened(), 4),
-            ipv6_seal: seal(ipv6.as_flattened(), 8),
+            ipv4_seal: sealed(ipv4.as_flattened(), 4),
+            ipv6_seal: sealed(ipv6.as_flattened(), 8),
         }
     }
 }
@@ -160,22 +162,17 @@ impl<const NAME: usize, const BODY: usize> Prebuilt<NAME, BODY> {
             additional: additional.try_into().ok()?,
             body_len: records.len() as u32,
         };
-        let mut hasher = name.hasher(bytemuck::must_cast(shape));
+        let mut seal = name.seal(bytemuck::must_cast(shape));
         for word in records.chunks(8) {
-            hasher.add(padded_word(word));
+            seal.add(padded_word(word));
         }
         (name.full.len() < NAME).then(|| Self {
             name: name.text(),
             shape,
-            seal: hasher.finish(),
+            seal: seal.whole(),
             body,
         })
     }
-}
-
-/// The key of a stem, given in wire form.
-pub fn key(seed: u64, stem: &[u8]) -> u64 {
-    hash(seed, crate::hash::stem_words(stem))
 }
 
 // No padding: every byte that goes to the kernel is set.

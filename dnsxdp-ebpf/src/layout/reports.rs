@@ -8,8 +8,8 @@ pub const REPORTS_PER_SECOND: u64 = 500;
 pub const REPORT_BURST: u64 = 128;
 
 /// Why a query is reported. Each kind has its own allowance, so that misses can't blind the audit.
-#[derive(Clone, Copy)]
-#[repr(u64)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Report {
     /// The responder has an answer of its own, which the agent hasn't checked lately.
     Answer = 1,
@@ -17,10 +17,22 @@ pub enum Report {
     Miss = 2,
 }
 
+impl Report {
+    /// The inverse of `as u8`. Zero stands for no report.
+    #[inline(always)]
+    pub const fn numbered(number: u8) -> Option<Self> {
+        match number {
+            0 => None,
+            1 => Some(Self::Answer),
+            _ => Some(Self::Miss),
+        }
+    }
+}
+
 /// For each [`Report`] of one interface, the time up to which its allowance is spent.
 pub type ReportBudget = [u64; 2];
 
-/// The key of a stem in the audit's filter. A and AAAA share one, and SRV has another.
+/// The key of a name in the audit's filter. A and AAAA share one, and SRV has another.
 #[inline(always)]
 pub const fn audit_key(hash: u64, is_srv: bool) -> u64 {
     hash ^ (is_srv as u64).wrapping_neg()
@@ -35,6 +47,7 @@ pub const fn audit_bits(key: u64) -> (usize, u64) {
 
 #[inline(always)]
 pub fn wants_audit(settings: &Settings, key: u64) -> bool {
-    let (word, mask) = audit_bits(key);
-    read_once(&settings.unaudited[word]) & mask != 0
+    // The same bits as `audit_bits` gives, in fewer instructions.
+    let word = read_once(&settings.unaudited[audit_bits(key).0]);
+    (word >> ((key >> 32) % 64) | word >> ((key >> 38) % 64)) & 1 != 0
 }

@@ -3,8 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::checksum::Sum;
-use crate::hash::{END, padded_word};
+use crate::hash::{Seed, padded_word};
 
 pub const MAX_NETWORKS: usize = 64;
 pub const SUFFIX_WORDS: usize = 16;
@@ -28,8 +27,7 @@ pub struct Settings {
     /// Queries are sampled before this time, in jiffies.
     pub sample_until: u64,
     pub flags: u64,
-    /// The key of the names' hash.
-    pub seed: u64,
+    pub seed: Seed,
     /// The TTL of A and AAAA records. At most 16 bits.
     pub ttl: u64,
     /// AA and RA as the cluster's DNS sets them, from [`reply_flags`].
@@ -40,8 +38,10 @@ pub struct Settings {
     pub soa_timers: [u64; 3],
     /// The SOA record's serial number.
     pub serial: u64,
-    /// One less than the number of the fast table's chunks.
-    pub chunk_mask: u64,
+    /// One less than the number of groups of `fast_index` that are in use.
+    pub group_mask: u64,
+    /// The number of the fast table's chunks. Only for `dnsxdp`'s commands.
+    pub chunks: u64,
     /// The first DNS address of each family, which saves most queries a lookup in `dns_addresses`.
     pub first_ipv4: DnsAddress,
     pub first_ipv6: DnsAddress,
@@ -95,14 +95,10 @@ pub mod flag {
     /// `services` also holds stems of fewer than three labels, or outside `svc`.
     pub const SPARE_SUFFIXES: u64 = 4;
     pub const DRY_RUN: u64 = 8;
-    /// The shortcut is off, because the domain doesn't take exactly two words.
-    pub const NO_SHORTCUT: u64 = 16;
-    /// Deny only what `cache` holds a denial for, and report the other names that may be denied.
-    pub const CONFIRM: u64 = 32;
-    /// `cache` isn't empty.
-    pub const CACHE_IN_USE: u64 = 64;
-    /// Look up and report names and types of any kind, also outside the cluster's domain.
-    pub const OTHER_NAMES: u64 = 128;
+    /// Deny only what the cache holds a denial for, and report the other names that may be denied.
+    pub const CONFIRM: u64 = 16;
+    /// Report names and types of any kind, also outside the cluster's domain.
+    pub const OTHER_NAMES: u64 = 32;
 
     /// The records of this type are found and reported, but not served.
     #[inline(always)]
@@ -178,17 +174,10 @@ pub struct Suffix {
     pub len: u64,
     /// Takes the padding off the first word.
     pub first_mask: u64,
-    /// The checksum of `words`, minus an [`END`] mark at the domain's first byte. The shortcut's sum
-    /// of the stem includes that mark, and the two cancel.
-    pub sum: Sum,
     pub words: [u64; SUFFIX_WORDS],
 }
 
 impl Suffix {
-    pub const fn defeats_shortcut(&self) -> bool {
-        self.len.div_ceil(8) != 2
-    }
-
     /// `wire` is in lower case and ends in the root's zero. Gives nothing if it is too long.
     pub fn new(wire: &[u8]) -> Option<Self> {
         let padding = wire.len().wrapping_neg() % 8;
@@ -200,7 +189,6 @@ impl Suffix {
         Some(Self {
             len: wire.len() as u64,
             first_mask: u64::MAX << (padding * 8),
-            sum: Sum::of_all(words) + Sum::of(!(END << (padding * 8))),
             words,
         })
     }
@@ -218,7 +206,7 @@ pub enum Role {
 }
 
 /// An interface whose clients are answered: its index, MTU and role in one word.
-#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Interface(pub u64);
 

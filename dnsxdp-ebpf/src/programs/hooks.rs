@@ -11,21 +11,22 @@ use aya_ebpf::helpers::{
 };
 use aya_ebpf::programs::{TcContext, XdpContext};
 use dnsxdp_ebpf::checksum::Sum;
-use dnsxdp_ebpf::layout::{Address, EGRESS, Interface, Outcome, Role, mapped};
+use dnsxdp_ebpf::layout::{Address, EGRESS, Interface, Outcome, Role};
 use dnsxdp_ebpf::raw::{Frame, MAX_FRAME};
 use dnsxdp_ebpf::responder::{Hook, Transport};
-
-use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
 
 use crate::maps;
 
 const PACKET_HOST: u32 = 0;
 
 /// What an entry point needs of a hook besides the responder's part.
-pub trait Entry: Hook + EbpfContext {
+pub trait Entry: Hook + EbpfContext + Sized {
     type Verdict;
     const PASS: Self::Verdict;
     const DROP: Self::Verdict;
+
+    /// A second handle on the packet, for a function that takes one in a register.
+    fn duplicate(&self) -> Self;
 
     /// Returns the verdict that sends the packet back where it came from.
     fn send_back(&self, interface: Interface) -> Self::Verdict;
@@ -99,6 +100,11 @@ impl Entry for Xdp {
     const DROP: u32 = xdp_action::XDP_DROP;
 
     #[inline(always)]
+    fn duplicate(&self) -> Self {
+        Self(XdpContext::new(self.0.ctx))
+    }
+
+    #[inline(always)]
     fn send_back(&self, _: Interface) -> u32 {
         xdp_action::XDP_TX
     }
@@ -119,21 +125,9 @@ impl TcEgress {
     /// interface, unless it comes from netkit, ipvlan or macvlan. Then it has a pod's address.
     #[inline(always)]
     pub fn is_from_host(&mut self, transport: Transport) -> bool {
+        let is_local = |[source, _]: [Address; 2]| maps::host_sources.get_ptr(source).is_some();
         field!(self.skb(), ingress_ifindex) == 0
-            && self
-                .source(transport)
-                .is_some_and(|it| maps::host_sources.get_ptr(it).is_some())
-    }
-
-    #[inline(always)]
-    fn source(&mut self, transport: Transport) -> Option<Address> {
-        let mut frame = self.frame();
-        let mut ip = frame.at(transport.ip);
-        Some(if transport.udp - transport.ip == Ipv4Hdr::LEN {
-            mapped(ip.peek::<Ipv4Hdr>()?.src_addr)
-        } else {
-            bytemuck::must_cast(ip.peek::<Ipv6Hdr>()?.src_addr)
-        })
+            && transport.addresses(self.frame()).is_some_and(is_local)
     }
 }
 
@@ -202,6 +196,11 @@ impl<const OUT: bool> Entry for Tc<OUT> {
     type Verdict = i32;
     const PASS: i32 = TC_ACT_UNSPEC;
     const DROP: i32 = TC_ACT_SHOT;
+
+    #[inline(always)]
+    fn duplicate(&self) -> Self {
+        Self(TcContext::new(self.skb()))
+    }
 
     #[inline(always)]
     fn send_back(&self, interface: Interface) -> i32 {

@@ -18,11 +18,9 @@ use aya_ebpf::bindings::{TC_ACT_UNSPEC, xdp_action};
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use aya_log_ebpf::error;
-use dnsxdp_ebpf::layout::{HOST_RESPONDER, Outcome, TC_RESPONDER};
+use dnsxdp_ebpf::layout::{HOST_RESPONDER, Outcome, Settings, TC_RESPONDER};
 use dnsxdp_ebpf::raw::{read_once, reload_barrier};
-use dnsxdp_ebpf::responder::{
-    self, BARE_EDNS, Datagram, Hook, Maps, NO_EDNS, Served, Transport, locate, locate_udp,
-};
+use dnsxdp_ebpf::responder::{self, Hook, Maps, Query, locate};
 
 use crate::hooks::{Entry, Tc, TcEgress, TcIngress, Xdp};
 use crate::maps::Kernel;
@@ -46,7 +44,7 @@ pub fn dnsxdp_xdp_sb(context: XdpContext) -> u32 {
 #[classifier]
 pub fn dnsxdp_tc(context: TcContext) -> i32 {
     let mut hook: TcIngress = Tc(context);
-    if locate_query(&mut hook).is_some() {
+    if locate(hook.frame(), &Kernel).is_some() {
         // SAFETY: nothing needs dropping. If the agent is gone the array is empty, and the call
         // returns.
         unsafe { maps::tc_responder.tail_call(&hook.0, TC_RESPONDER) };
@@ -64,18 +62,17 @@ pub fn dnsxdp_tc_dns(context: TcContext) -> i32 {
 #[classifier]
 pub fn dnsxdp_host(context: TcContext) -> i32 {
     let mut hook: TcEgress = Tc(context);
-    if locate_query(&mut hook).is_some_and(|transport| hook.is_from_host(transport)) {
+    if locate(hook.frame(), &Kernel).is_some_and(|query| hook.is_from_host(query.transport)) {
         // SAFETY: as in `dnsxdp_tc`.
         unsafe { maps::tc_responder.tail_call(&hook.0, HOST_RESPONDER) };
     }
     TC_ACT_UNSPEC
 }
 
-/// It has no shortcut, which would save little beside the stack and conntrack, crossed twice.
 #[classifier]
 #[inline(always)]
 pub fn dnsxdp_host_dns(context: TcContext) -> i32 {
-    serve_fully::<TcEgress>(&mut Tc(context))
+    serve::<TcEgress>(Tc(context))
 }
 
 /// Never attached. The agent runs it to read the clock that leases are measured on.
@@ -87,98 +84,63 @@ pub fn dnsxdp_clock(context: XdpContext) -> u32 {
     xdp_action::XDP_PASS
 }
 
-/// Finds a datagram to port 53, or to a DNS endpoint's own port.
-#[inline(always)]
-fn locate_query(hook: &mut impl Hook) -> Option<Transport> {
-    let datagram = locate_udp(hook.frame())?;
-    let is_query = datagram.is_to_port_53() || datagram.is_to_endpoint(hook.frame(), &Kernel);
-    is_query.then_some(datagram.transport)
-}
-
-/// The shortcut takes only port 53.
 #[inline(always)]
 fn serve<H: Entry>(mut hook: H) -> H::Verdict {
-    let Some(datagram) = locate_udp(hook.frame()) else {
+    let Some(datagram) = locate(hook.frame(), &Kernel) else {
         return H::PASS;
     };
-    if datagram.is_to_port_53() {
-        let transport = datagram.transport;
-        let served =
-            responder::respond_quickly::<NO_EDNS, _>(&mut hook, transport, &Kernel, counted);
-        if let Some(served) = served {
-            return verdict(&hook, served);
-        }
-    } else if !datagram.is_to_endpoint(hook.frame(), &Kernel) {
-        return H::PASS;
-    }
-    serve_with_edns(hook)
-}
-
-/// Not inlined, so that its register pressure causes no spills on the path without EDNS.
-#[inline(never)]
-fn serve_with_edns<H: Entry>(mut hook: H) -> H::Verdict {
-    if let Some(transport) = locate(hook.frame())
-        && let Some(served) =
-            responder::respond_quickly::<BARE_EDNS, _>(&mut hook, transport, &Kernel, counted)
-    {
-        return verdict(&hook, served);
-    }
-    serve_fully(&mut hook)
-}
-
-#[inline(always)]
-fn counted(served: Served) -> Served {
-    maps::count(served.outcome);
-    served
-}
-
-#[inline(always)]
-fn serve_fully<H: Entry>(hook: &mut H) -> H::Verdict {
-    let Some(Datagram { transport, .. }) = locate_udp(hook.frame()) else {
-        return H::PASS;
-    };
-    let (Some(settings), Some(scratch)) = (Kernel.settings(), maps::cpu_scratch()) else {
+    let (Some(settings), Some(memory)) = (Kernel.settings(), maps::cpu_memory()) else {
         return H::PASS;
     };
     // Only a real-time kernel lets one packet's program interrupt another's.
-    if !exclusive::enter(scratch) {
+    if !exclusive::enter(memory) {
         maps::count(Outcome::Torn);
-        pass_log::log(&(Outcome::Torn as u64), || hook.interface(), &[0; 2]);
         return H::PASS;
     }
+    responder::respond(hook.duplicate(), datagram, &Kernel, settings, memory);
+    reload_barrier(memory);
 
-    let outcome = responder::respond(hook, transport, &Kernel, settings, scratch);
-    // The outcome goes through the map, so that the verifier checks the rest once for all outcomes.
-    scratch.outcome = outcome as u64;
-    reload_barrier(scratch);
-    if !scratch.interface.has_tc_fallback() || H::accounts_for(scratch.outcome()) {
-        maps::count(scratch.outcome());
-        reload_barrier(scratch);
-        if Kernel.now() < read_once(&settings.sample_until) {
-            rings::sample(hook, scratch);
+    let query = &memory.query;
+    if H::accounts_for(query.outcome()) || !query.interface.has_tc_fallback() {
+        maps::count(query.outcome());
+        if is_sampling(settings) || query.report().is_some() || pass_log::is_on() {
+            core::hint::cold_path();
+            observe(hook.duplicate(), settings, query);
         }
-        reload_barrier(scratch);
-        if scratch.report != 0 {
-            rings::report(hook, settings, scratch);
-        }
-        reload_barrier(scratch);
-        pass_log::log(&scratch.outcome, || hook.interface(), &scratch.source);
     }
-    reload_barrier(scratch);
-    let (outcome, interface) = (scratch.outcome(), scratch.interface);
-    exclusive::leave(scratch);
-    verdict(hook, Served { outcome, interface })
+    let (outcome, interface) = (query.outcome(), query.interface);
+    exclusive::leave(memory);
+    match outcome {
+        outcome if outcome.is_answer() => hook.send_back(interface),
+        Outcome::Fault => {
+            error!(&hook, "dropped a query whose reply could not be written");
+            H::DROP
+        }
+        _ => H::PASS,
+    }
 }
 
 #[inline(always)]
-fn verdict<H: Entry>(hook: &H, Served { outcome, interface }: Served) -> H::Verdict {
-    if outcome.is_answer() {
-        hook.send_back(interface)
-    } else if outcome == Outcome::Fault {
-        error!(hook, "dropped a query whose reply could not be written");
-        H::DROP
-    } else {
-        H::PASS
+fn is_sampling(settings: &Settings) -> bool {
+    Kernel.now() < read_once(&settings.sample_until)
+}
+
+/// Tells user space of a query. Not inlined, so that other queries pay only for the test before it.
+#[inline(never)]
+fn observe(mut hook: impl Entry, settings: &Settings, query: &Query) {
+    let Some([source, destination]) = query.transport().addresses(hook.frame()) else {
+        return;
+    };
+    let is_reply = query.outcome().is_answer();
+    let client = &if is_reply { destination } else { source };
+    if is_sampling(settings) {
+        rings::sample(&mut hook, client, query);
+    }
+    if let Some(report) = query.report() {
+        rings::report(&mut hook, report, settings, client, query);
+    }
+    if pass_log::is_on() {
+        pass_log::write(query.outcome() as u64, hook.interface(), client);
     }
 }
 

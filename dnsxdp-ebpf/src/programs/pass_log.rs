@@ -38,17 +38,14 @@ static REASONS: [([u8; 15], u8); OUTCOMES] = {
     table
 };
 
-/// Logs the query if its `outcome`, an [`Outcome`]'s number, is a pass.
 #[inline(always)]
-pub fn log(outcome: &u64, interface: impl FnOnce() -> u32, client: &Address) {
-    if LOG_PASSES.load() != 0 {
-        write(*outcome, interface(), client);
-    }
+pub fn is_on() -> bool {
+    LOG_PASSES.load() != 0
 }
 
-/// Not inlined, so that the responder's stack frame doesn't grow by what aya-log needs.
+/// Logs the query if its `outcome`, an [`Outcome`]'s number, is a pass.
 #[inline(never)]
-fn write(outcome: u64, interface: u32, client: &Address) {
+pub fn write(outcome: u64, interface: u32, client: &Address) {
     // The answers and `Fault` are numbered before the passes.
     let is_pass = outcome > Outcome::Fault as u64;
     let spent = SPENT_UNTIL.get_ptr_mut(outcome as u32).filter(|_| is_pass);

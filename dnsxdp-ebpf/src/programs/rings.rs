@@ -1,9 +1,9 @@
 //! Copies queries to user space: samples for `dnsxdp top`, and reports for the agent.
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
-use dnsxdp_ebpf::layout::{REPORT_BURST, REPORTS_PER_SECOND, Report, Sample, Settings};
+use dnsxdp_ebpf::layout::{Address, REPORT_BURST, REPORTS_PER_SECOND, Report, Sample, Settings};
 use dnsxdp_ebpf::raw::opaque;
-use dnsxdp_ebpf::responder::{Scratch, find_slot};
+use dnsxdp_ebpf::responder::{Query, find_slot};
 
 use crate::allowance;
 use crate::hooks::Entry;
@@ -11,36 +11,42 @@ use crate::maps::{self, Ring};
 
 /// `top` polls, so that a flood of queries causes no flood of wake-ups.
 #[inline(always)]
-pub fn sample(hook: &mut impl Entry, scratch: &Scratch) {
-    submit(&maps::samples, BPF_RB_NO_WAKEUP, hook, scratch);
+pub fn sample(hook: &mut impl Entry, client: &Address, query: &Query) {
+    submit(&maps::samples, BPF_RB_NO_WAKEUP, hook, client, query);
 }
 
 /// Each interface has its own allowance, so that no client can crowd out another's reports.
 #[inline(always)]
-pub fn report(hook: &mut impl Entry, settings: &Settings, scratch: &Scratch) {
+pub fn report(
+    hook: &mut impl Entry,
+    report: Report,
+    settings: &Settings,
+    client: &Address,
+    query: &Query,
+) {
     let slot = find_slot(settings, hook.interface());
     let Some(budget) = slot.and_then(|(slot, _)| maps::report_budgets.get_ptr_mut(slot as u32))
     else {
         return;
     };
-    let kind = opaque(usize::from(scratch.report == Report::Miss as u64)) % 2;
+    let kind = opaque(usize::from(report == Report::Miss)) % 2;
     // SAFETY: the pointer is to one of the two words of a map's value.
     if unsafe { allowance::take(&raw mut (*budget)[kind], REPORTS_PER_SECOND, REPORT_BURST) } {
-        submit(&maps::reports, 0, hook, scratch);
+        submit(&maps::reports, 0, hook, client, query);
     }
 }
 
 #[inline(always)]
-fn submit(ring: &Ring, flags: u32, hook: &mut impl Entry, scratch: &Scratch) {
+fn submit(ring: &Ring, flags: u32, hook: &mut impl Entry, client: &Address, query: &Query) {
     let Some(mut entry) = ring.reserve(0) else {
         return;
     };
     // SAFETY: the ring's memory is initialized, and any bytes are a `Sample`.
     let sample: &mut Sample = unsafe { entry.assume_init_mut() };
-    sample.source = bytemuck::must_cast(scratch.source);
-    sample.outcome = scratch.outcome as u32;
+    sample.source = bytemuck::must_cast(*client);
+    sample.outcome = query.outcome() as u32;
     sample.interface = hook.interface();
     let mut frame = hook.frame();
-    sample.len = frame.at(scratch.name()).copy_to(&mut sample.question) as u64;
+    sample.len = frame.at(query.name()).copy_to(&mut sample.question) as u64;
     entry.submit(flags.into());
 }

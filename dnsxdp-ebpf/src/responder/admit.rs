@@ -1,94 +1,75 @@
 //! Decides whether this client may be answered at this address.
 
-use core::hint::cold_path;
-
+use super::dns::{Headers, PORTS};
 use super::environment::Maps;
 use super::step::{Step, require};
 use crate::layout::{
     Address, DNS_PORT, INTERFACE_PROBES, Interface, Network, Networks, Outcome, Role, Settings,
-    mapped, roles_at,
+    roles_at,
 };
-use crate::raw::{opaque, read, read_once};
+use crate::raw::{opaque, rare, read, read_once};
 
-/// The number of IPv4 networks that `--allow-from` has by default.
-const USUAL_NETWORKS: usize = 4;
-
+/// `addresses` reads the source and the destination from the packet.
 #[inline(always)]
-pub(super) fn admit(
+pub(super) fn admit<const IPV4: bool>(
+    addresses: impl Fn() -> [Address; 2],
+    headers: &Headers,
     interface: Interface,
-    is_ipv4: bool,
-    source: Address,
-    ([high, low], port): (Address, u16),
     maps: &impl Maps,
     settings: &Settings,
 ) -> Step {
     require(interface != Interface::NONE, Outcome::Interface)?;
-    let (first, allowed) = if is_ipv4 {
+    let (first, allowed) = if IPV4 {
         (&settings.first_ipv4, &settings.allow_ipv4)
     } else {
         (&settings.first_ipv6, &settings.allow_ipv6)
     };
-    let roles = if port == DNS_PORT
-        && low == read_once(&first.address[1])
-        && (is_ipv4 || high == read_once(&first.address[0]))
-    {
+    let ([_, destination], port) = (addresses(), read(headers, PORTS + 2));
+    let roles = if port == DNS_PORT && same::<IPV4>(destination, first.address) {
         read_once(&first.roles)
     } else {
-        cold_path();
-        roles_at(maps.dns_address(&[high, low]), port)
+        rare();
+        roles_at(maps.dns_address(&addresses()[1]), port)
     };
     require(interface.has_role(roles), Outcome::OtherAddress)?;
+    let is_allowed = || contains::<IPV4>(allowed, addresses()[0]);
     require(
-        interface.has_role(Role::Pod as u64) || contains(allowed, source),
+        interface.has_role(Role::Pod as u64) || is_allowed(),
         Outcome::Source,
     )
 }
 
-/// The shortcut's form of [`admit`], which tries only the first [`USUAL_NETWORKS`].
+/// Mapped IPv4 addresses differ only in their last four bytes.
 #[inline(always)]
-pub(super) fn admits_ipv4(
-    interface: Interface,
-    source: u32,
-    destination: u32,
-    maps: &impl Maps,
-    settings: &Settings,
-) -> bool {
-    let ipv4 = |address: &Address| read::<u32>(bytemuck::bytes_of(address), 12);
-    let holds = |network: &Network| source & ipv4(&network.mask) == ipv4(&network.base);
-    let networks = &settings.allow_ipv4.list[..USUAL_NETWORKS];
-    if !interface.has_role(Role::Pod as u64) && !networks.iter().any(holds) {
-        return false;
-    }
-    interface.has_role(if destination == ipv4(&settings.first_ipv4.address) {
-        read_once(&settings.first_ipv4.roles)
+fn same<const IPV4: bool>(one: Address, other: Address) -> bool {
+    if IPV4 {
+        one[1] >> 32 == other[1] >> 32
     } else {
-        cold_path();
-        maps.dns_address(&mapped(destination.to_le_bytes()))
-    })
+        one[1] == other[1] && one[0] == other[0]
+    }
 }
 
 /// The interface with this index, and its place in `Settings::interfaces`.
 #[inline(always)]
 pub fn find_slot(settings: &Settings, index: u32) -> Option<(usize, Interface)> {
     for probe in 0..INTERFACE_PROBES {
-        let slot = Interface::slot(index, opaque(probe));
+        let slot = Interface::slot(index, probe);
         let interface = Interface(read_once(&settings.interfaces[slot]));
         if interface.index() == index {
             return Some((slot, interface));
         }
+        rare();
     }
     None
 }
 
 #[inline(always)]
-fn contains(networks: &Networks, [high, low]: Address) -> bool {
-    for (index, network) in networks.list.iter().enumerate() {
-        if opaque(index) >= networks.count as usize {
-            break;
-        }
-        if low & network.mask[1] == network.base[1] && high & network.mask[0] == network.base[0] {
-            return true;
-        }
+fn contains<const IPV4: bool>(networks: &Networks, [high, low]: Address) -> bool {
+    let holds = |it: &Network| same::<IPV4>([high & it.mask[0], low & it.mask[1]], it.base);
+    let (first, others) = (&networks.list[0], &networks.list[1..]);
+    // An unused entry holds no address.
+    holds(first) || {
+        let used = (1..).take_while(|index| opaque(*index) < networks.count as usize);
+        others.iter().zip(used).any(|(network, _)| holds(network))
     }
-    false
 }

@@ -1,193 +1,145 @@
 //! Serves what the agent has kept of the replies of the cluster's DNS.
 
-use super::dns::TYPE_A;
-use super::environment::Maps;
-use super::question::split_header;
-use super::scratch::{NAME_WORDS, Scratch};
-use super::sections::{NAME_ERROR, next_turn};
+use super::dns::{AD, CD, FLAGS, NAME_ERROR, RD, TYPE_A};
+use super::environment::{Hook, Maps};
+use super::found::Found;
+use super::query::{Held, Query};
+use super::records::{RECORD_HEADER, next_turn, service_exists};
+use super::reply::{self, Reply};
 use super::step::{Step, require};
-use crate::layout::Outcome::{self, Malformed, Torn};
+use super::{opt, question};
+use crate::checksum::Sum;
+use crate::hash::BLOCK;
+use crate::layout::Outcome::{self, Cached, NoData, NxDomain, Torn, Unsupported};
 use crate::layout::{
-    AddressRun, BLOCK_WORDS, CacheBlock, CacheShape, CacheUse, MAX_BLOCKS, MAX_CACHED_RECORDS,
-    Settings, block_key, cache_key, start_cache_seal,
+    AddressRun, CacheTerms, CacheUse, MAX_CACHED_RECORDS, MAX_REPLY, Settings, after_name, flag,
 };
-use crate::raw::{Frame, load, opaque, read_once, reload_barrier, store};
+use crate::raw::{self, Frame, load, opaque, read_once};
 
-const RD: u64 = 0x01;
-const CD: u64 = 0x10 << 8;
-const AD: u64 = 0x20 << 8;
-/// The byte of an OPT record that holds the DO bit, and no other flag in a query that is answered.
-const OPT_DO: usize = 7;
-
-/// Copies the question's entry into `scratch`. Leaves `scratch.cached` zero if there is none.
-#[inline(always)]
-pub(super) fn find(frame: &mut Frame, maps: &impl Maps, scratch: &mut Scratch) -> Step {
-    scratch.key = cache_key(scratch.hash, scratch.kind as u16, scratch.is_outside());
-    let Some(first) = maps.cache_block(&scratch.key) else {
-        return Ok(());
-    };
-    scratch.expires = read_once(&first.expires);
-    scratch.reply_header = read_once(&first.header);
-    scratch.cached = load(&first.shape, 0).ok_or(Torn)?;
-    scratch.addresses = load(&first.addresses, 0).ok_or(Torn)?;
-    scratch.expected_seal = load(&first.seal, 0).ok_or(Torn)?;
-    if read_once(&first.used) != maps.now() {
-        maps.touch(&scratch.key);
-    }
-    reload_barrier(scratch);
-
-    copy_data(first, maps, scratch).ok_or(Torn)?;
-    reload_barrier(scratch);
-    require(scratch.seal.seal() == scratch.expected_seal, Torn)?;
-    if has_question(frame, scratch) != Some(true) {
-        scratch.cached = 0;
-    }
-    Ok(())
-}
-
-#[inline(always)]
-fn shape(scratch: &Scratch) -> CacheShape {
-    bytemuck::must_cast(scratch.cached)
-}
-
-/// Whether [`find`] found an entry of this use that has not expired.
-#[inline(always)]
-pub(super) fn is_fresh(usage: CacheUse, maps: &impl Maps, scratch: &Scratch) -> bool {
-    shape(scratch).usage == usage as u8 && maps.now() < scratch.expires
-}
-
-#[inline(always)]
-fn copy_data<'a>(first: &'a CacheBlock, maps: &'a impl Maps, scratch: &mut Scratch) -> Option<()> {
-    let (expires, header) = (scratch.expires, scratch.reply_header);
-    scratch.seal = start_cache_seal(expires, header, scratch.cached, scratch.addresses);
-    let mut block = first;
-    for index in 0..MAX_BLOCKS {
-        let (mut seal, len) = (scratch.seal, usize::from(shape(scratch).len));
-        let start = opaque(index * BLOCK_WORDS * 8);
-        for word in 0..BLOCK_WORDS {
-            let at = start + opaque(word * 8);
-            let data: u64 = load(&block.data, word * 8)?;
-            seal.add(data);
-            store(&mut scratch.body, at, data)?;
-            if at + 8 >= len {
-                scratch.seal = seal;
-                return Some(());
-            }
-        }
-        scratch.seal = seal;
-        scratch.block_key = block_key(scratch.key, index + 1);
-        reload_barrier(scratch);
-        block = maps.cache_block(&scratch.block_key)?;
-    }
-    None
-}
-
-/// Compares the query's name, type and class with the entry's, which are in lower case.
-#[inline(always)]
-fn has_question(frame: &mut Frame, scratch: &Scratch) -> Option<bool> {
-    let (start, len) = (usize::from(shape(scratch).body_len), scratch.name_len + 4);
-    if start + len != usize::from(shape(scratch).len) {
-        return Some(false);
-    }
-    // Only a letter of a stored name has both 0x40 and 0x20 set, and only there may 0x20 differ.
-    let same = |asked: u64, stored: u64| {
-        let case_bits = stored & stored >> 1 & 0x2020_2020_2020_2020;
-        asked | case_bits == stored
-    };
-    // An entry's question has at least eight bytes, so its last word overlaps the ones before.
-    let last = frame.at(scratch.question_end() - 8).word()?;
-    if !same(last, load(&scratch.body, (start + len).wrapping_sub(8))?) {
-        return Some(false);
-    }
-    let mut asked = frame.at(scratch.name());
-    for index in 0..NAME_WORDS {
-        let at = opaque(index * 8);
-        if at + 8 >= len {
-            break;
-        }
-        if !same(asked.word()?, load(&scratch.body, start + at)?) {
-            return Some(false);
-        }
-    }
-    Some(true)
-}
-
-/// Whether the query asks as the agent does: with RD, and without CD or DO. Any other may get
-/// another reply from the cluster's DNS.
-#[inline(always)]
-pub(super) fn suits_query(frame: &mut Frame, scratch: &Scratch) -> Step<bool> {
-    let wants_dnssec = scratch.opt_len != 0 && scratch.opt[OPT_DO] != 0;
-    Ok(query_flags(frame, scratch)? & (RD | CD) == RD && !wants_dnssec)
-}
-
-#[inline(always)]
-fn query_flags(frame: &mut Frame, scratch: &Scratch) -> Step<u64> {
-    let header = frame.at(scratch.dns()).take().ok_or(Malformed)?;
-    Ok(split_header(header).1)
-}
-
-/// Makes the entry that [`find`] copied the reply.
+/// Gives nothing if the entry may not be served, and notes in `query` why.
 #[inline(always)]
 pub(super) fn serve(
-    frame: &mut Frame,
+    hook: &mut impl Hook,
+    entry: Found,
     maps: &impl Maps,
     settings: &Settings,
-    scratch: &mut Scratch,
-) -> Step {
-    // RFC 6840, 5.8: only a client that sets AD is told that the data is authentic.
-    scratch.reply_header &= query_flags(frame, scratch)? | !AD;
-    scratch.additional = shape(scratch).additional.into();
-    scratch.body_len = shape(scratch).body_len.into();
-    scratch.answer = if shape(scratch).usage == CacheUse::Reply as u8 {
-        Outcome::Cached
-    } else if (scratch.reply_header >> 8) as u8 & 0xf == NAME_ERROR {
-        Outcome::NxDomain
-    } else {
-        Outcome::NoData
-    } as u64;
-    reload_barrier(scratch);
-    count_down(maps, settings, scratch).ok_or(Torn)?;
-    reload_barrier(scratch);
-    rotate(scratch).ok_or(Torn)
-}
-
-/// Writes the whole seconds that the entry has left, rounded up, into each TTL of its list.
-#[inline(always)]
-fn count_down(maps: &impl Maps, settings: &Settings, scratch: &mut Scratch) -> Option<()> {
-    let left = scratch.expires.wrapping_sub(maps.now()).wrapping_sub(1);
-    // This also fails if the entry has expired since `is_fresh`.
-    let left = u32::try_from(left).ok()?;
-    let ttl = left.checked_div(settings.jiffies_per_second as u32)? + 1;
-    let mut at = u32::from(shape(scratch).first_ttl);
-    for index in 0..=MAX_CACHED_RECORDS {
-        opaque(index);
-        if at == 0 {
-            return Some(());
-        }
-        let next: u32 = load(&scratch.body, at as usize)?;
-        store(&mut scratch.body, at as usize, ttl.to_be())?;
-        at = next;
+    query: &mut Query,
+) -> Option<Step<Outcome>> {
+    query.held = Held::Outdated as u8;
+    let now = maps.now();
+    let terms: &CacheTerms = entry.at(after_name(query.name_len()))?;
+    if read_once(&terms.used) != now {
+        maps.touch(&terms.used, now);
+    }
+    let (is_fresh, usage) = (now < terms.expires, terms.shape.usage);
+    let may_deny = || {
+        read_once(&settings.flags) & flag::DENY != 0
+            && !service_exists(terms.service, maps, settings)
+    };
+    if is_fresh && (usage == CacheUse::Reply as u8 || usage == CacheUse::Denial as u8 && may_deny())
+    {
+        let verified = question::verify(&mut hook.frame(), query);
+        return Some(verified.and_then(|()| send(hook, entry, terms, now, maps, settings, query)));
+    }
+    if is_fresh && usage == CacheUse::Pass as u8 {
+        query.held = Held::Pass as u8;
     }
     None
 }
 
-/// Swaps the first address with another, a different one in each reply.
+/// The query's flags, if it asks as the agent does: with RD, and without CD or DO. Any other query
+/// may get another reply from the cluster's DNS.
 #[inline(always)]
-fn rotate(scratch: &mut Scratch) -> Option<()> {
-    #[inline(always)]
-    fn swap<T: bytemuck::Pod>(run: AddressRun, scratch: &mut Scratch) -> Option<()> {
-        let first = usize::from(run.offset) + 12;
-        let other = first + next_turn(run.count.into(), scratch) * (12 + size_of::<T>());
-        let pair: (T, T) = (load(&scratch.body, first)?, load(&scratch.body, other)?);
-        store(&mut scratch.body, first, pair.1)?;
-        store(&mut scratch.body, other, pair.0)
+pub(super) fn suitable_flags(frame: &mut Frame, query: &Query) -> Option<u64> {
+    let flags = raw::read::<u16>(query.headers_in(frame)?, FLAGS).into();
+    (flags & (RD | CD) == RD && !opt::wants_dnssec(frame, query)).then_some(flags)
+}
+
+#[inline(always)]
+fn send(
+    hook: &mut impl Hook,
+    entry: Found,
+    terms: &CacheTerms,
+    now: u64,
+    maps: &impl Maps,
+    settings: &Settings,
+    query: &Query,
+) -> Step<Outcome> {
+    let flags = suitable_flags(&mut hook.frame(), query).ok_or(Unsupported)?;
+    let body = entry.body(0);
+    let records = entry.at(usize::from(body.start) * BLOCK).ok_or(Torn)?;
+    require(usize::from(body.len) >= BLOCK, Torn)?;
+    let reply = Reply {
+        outcome: match (terms.shape.usage, (terms.header >> 8) as u8 & 0xf) {
+            (usage, _) if usage == CacheUse::Reply as u8 => Cached,
+            (_, NAME_ERROR) => NxDomain,
+            _ => NoData,
+        },
+        // RFC 6840, 5.8: only a client that sets AD is told that the data is authentic.
+        header: terms.header & (flags | !AD),
+        additional: terms.shape.additional,
+        len: body.len.into(),
+    };
+    reply::send(
+        hook,
+        reply,
+        settings,
+        query,
+        #[inline(always)]
+        |frame| {
+            reply::copy(frame, records, reply.len, query)?;
+            let mut sum = Sum::of(body.sum.into());
+            if terms.shape.first_ttl != 0 {
+                // The whole seconds that the entry has left, rounded up.
+                let left = (terms.expires - now - 1) as u32;
+                let ttl = left.checked_div(settings.jiffies_per_second as u32)? + 1;
+                sum += count_down(frame, records, terms.shape.first_ttl, ttl, query)?;
+            }
+            let run = terms.shape.addresses;
+            match next_turn(run.count as u8, query.hash, maps) {
+                0 => {}
+                turn if query.kind == TYPE_A => rotate::<4>(frame, run, turn, query)?,
+                turn => rotate::<16>(frame, run, turn, query)?,
+            }
+            Some(sum)
+        },
+    )
+}
+
+/// Writes `ttl` into each field of the list that starts at `first`, and returns their sum.
+#[inline(always)]
+fn count_down(
+    frame: &mut Frame,
+    records: &[u8; MAX_REPLY],
+    first: u16,
+    ttl: u32,
+    query: &Query,
+) -> Option<Sum> {
+    let (mut at, mut sum) = (usize::from(first), Sum::default());
+    for index in 0..MAX_CACHED_RECORDS {
+        opaque(index);
+        *frame.at(query.question_end() + at).take()? = ttl.to_be_bytes();
+        sum += Sum::of(ttl.to_be().into()).shifted(at);
+        at = load::<u16, _>(records, at)?.into();
+        if at == 0 {
+            return Some(sum.untracked().reduced());
+        }
     }
-    let run: AddressRun = bytemuck::must_cast(scratch.addresses);
-    if run.count < 2 {
-        Some(())
-    } else if scratch.kind == TYPE_A.into() {
-        swap::<u32>(run, scratch)
-    } else {
-        swap::<[u64; 2]>(run, scratch)
-    }
+    None
+}
+
+/// Swaps the first address with another. They lie an even distance apart, so the sum stays.
+#[inline(always)]
+fn rotate<const N: usize>(
+    frame: &mut Frame,
+    run: AddressRun,
+    turn: u8,
+    query: &Query,
+) -> Option<()> {
+    let first = query.question_end() + usize::from(run.offset) + RECORD_HEADER;
+    let other = first + usize::from(turn) * (RECORD_HEADER + N);
+    let address: [u8; N] = *frame.at(first).take()?;
+    let address = core::mem::replace(frame.at(other).take()?, address);
+    *frame.at(first).take()? = address;
+    Some(())
 }

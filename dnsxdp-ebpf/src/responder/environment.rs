@@ -2,7 +2,9 @@
 
 use super::locate::Transport;
 use crate::checksum::Sum;
-use crate::layout::{Address, Answer, CacheBlock, Chunk, LargeRecord, Pointer, Record, Settings};
+use crate::layout::{
+    Address, Answer, Chunk, Group, LargeAnswer, LargeRecord, Pointer, Record, Settings,
+};
 use crate::raw::Frame;
 
 /// What differs between XDP and tc.
@@ -47,14 +49,17 @@ pub trait Maps {
     fn settings(&self) -> Option<&Settings>;
     /// The roles on which an address is served.
     fn dns_address(&self, address: &Address) -> u64;
-    /// One chunk of the fast table.
-    fn chunk(&self, index: &u32) -> Option<&Chunk>;
+    /// A part of the fast table's index.
+    fn group(&self, number: &u32) -> Option<&Group>;
+    fn chunk(&self, number: &u32) -> Option<&Chunk>;
     fn record(&self, key: &u64) -> Option<&Record>;
     fn large_record(&self, key: &u64) -> Option<&LargeRecord>;
     fn pointer(&self, key: &u64) -> Option<&Pointer>;
     fn answer(&self, key: &u64) -> Option<&Answer>;
+    fn large_answer(&self, key: &u64) -> Option<&LargeAnswer>;
     fn has_service(&self, key: &u64) -> bool;
-    fn cache_block(&self, key: &u64) -> Option<&CacheBlock>;
-    /// Sets [`CacheBlock::used`] to the present.
-    fn touch(&self, key: &u64);
+    /// Stores a cache entry's [`used`](crate::layout::CacheTerms::used).
+    fn touch(&self, used: &u64, now: u64);
+    /// Counts this CPU's answers for the names whose hash has this top byte.
+    fn count_turn(&self, name: &u32) -> u32;
 }

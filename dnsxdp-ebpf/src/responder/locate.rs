@@ -5,8 +5,9 @@ use network_types::ip::{IpProto, Ipv4Hdr, Ipv6Hdr};
 use network_types::udp::UdpHdr;
 use network_types::vlan::VlanHdr;
 
-use crate::layout::DNS_PORT;
-use crate::raw::{Frame, Pair, Unaligned};
+use super::environment::Maps;
+use crate::layout::{Address, DNS_PORT, mapped, roles_at};
+use crate::raw::{Frame, Pair, Unaligned, read_once};
 
 pub(super) const UDP: u8 = IpProto::Udp as u8;
 
@@ -19,10 +20,26 @@ pub struct Transport {
 
 impl Transport {
     /// IPv4 without a VLAN tag.
-    pub(super) const PLAIN_IPV4: Self = Self {
+    const PLAIN_IPV4: Self = Self {
         ip: EthHdr::LEN,
         udp: EthHdr::LEN + Ipv4Hdr::LEN,
     };
+
+    #[inline(always)]
+    pub const fn is_ipv4(self) -> bool {
+        self.udp - self.ip == Ipv4Hdr::LEN
+    }
+
+    /// The packet's source and destination.
+    #[inline(always)]
+    pub fn addresses(self, mut frame: Frame) -> Option<[Address; 2]> {
+        let mut header = frame.at(self.ip);
+        if self.is_ipv4() {
+            (header.peek::<Ipv4Hdr>()).map(|it| [it.src_addr, it.dst_addr].map(mapped))
+        } else {
+            (header.peek::<Ipv6Hdr>()).map(|it| bytemuck::must_cast([it.src_addr, it.dst_addr]))
+        }
+    }
 
     #[inline(always)]
     pub const fn is_tagged(self) -> bool {
@@ -35,26 +52,28 @@ impl Transport {
 pub struct Datagram {
     pub transport: Transport,
     /// The destination port, as it lies in the packet.
-    pub(super) port: u16,
+    port: u16,
 }
 
-impl Datagram {
-    #[inline(always)]
-    pub const fn is_to_port_53(self) -> bool {
-        self.port == DNS_PORT
-    }
-}
-
-/// Finds a whole UDP datagram to port 53.
+/// Finds a whole UDP datagram to port 53, or to a DNS pod's own port, where a socket load balancer
+/// or kube-proxy may have sent it. Datagrams to any other port pay for one load.
 #[inline(always)]
-pub fn locate(frame: Frame) -> Option<Transport> {
-    let datagram = locate_udp(frame)?;
-    datagram.is_to_port_53().then_some(datagram.transport)
+pub fn locate(mut frame: Frame, maps: &impl Maps) -> Option<Datagram> {
+    let datagram = locate_udp(frame.reborrow())?;
+    if datagram.port == DNS_PORT {
+        return Some(datagram);
+    }
+    if read_once(&maps.settings()?.endpoint_port) != datagram.port.into() {
+        return None;
+    }
+    core::hint::cold_path();
+    let [_, destination] = datagram.transport.addresses(frame)?;
+    (roles_at(maps.dns_address(&destination), datagram.port) != 0).then_some(datagram)
 }
 
 /// This is all that traffic other than UDP pays for.
 #[inline(always)]
-pub fn locate_udp(mut frame: Frame) -> Option<Datagram> {
+fn locate_udp(mut frame: Frame) -> Option<Datagram> {
     let Pair(ethernet, rest) = frame.peek::<Pair<Unaligned<EthHdr>, _>>()?;
     let mut kind = ethernet.0.ether_type;
     if kind == EtherType::Ipv4 as u16 {

@@ -1,109 +1,90 @@
-//! Reads and checks the Ethernet, IP and UDP headers.
+//! Reads and checks the headers, and admits the client.
 
-use network_types::eth::EthHdr;
 use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
-use network_types::udp::UdpHdr;
 
-use super::dns::DNS_HEADER;
+use super::admit::admit;
+use super::dns::{
+    AD, ADDITIONAL, COPIED_FLAGS, FLAGS, Headers, ID, ONE_QUESTION, PORTS, UDP_CHECKSUM, UDP_LEN,
+};
+use super::environment::Maps;
 use super::locate::UDP;
-use super::scratch::{MAX_QUERY, Scratch};
-use super::step::{Step, require};
+use super::query::Query;
+use super::step::{Step, expect, require};
 use crate::checksum::Sum;
 use crate::layout::Outcome::{Malformed, Source, Unsupported};
-use crate::layout::{Address, mapped};
-use crate::raw::{Frame, MAX_FRAME, Unaligned};
+use crate::layout::{Address, Settings, mapped};
+use crate::raw::{self, Frame, MAX_FRAME};
 
-/// The length of a query for the root name.
-const MIN_QUERY: usize = DNS_HEADER + 5;
+/// Leaves the sum of both addresses in [`Query::pseudo_header`].
+#[inline(always)]
+pub(super) fn read(
+    frame: &mut Frame,
+    headers: &Headers,
+    maps: &impl Maps,
+    settings: &Settings,
+    query: &mut Query,
+) -> Step {
+    require(frame.size() <= MAX_FRAME, Unsupported)?;
+    let ethernet: &[u8; 12] = expect(frame.peek(), Malformed)?;
+    require((ethernet[0] | ethernet[6]) & 1 == 0, Source)?;
+    if query.is_ipv4() {
+        query.pseudo_header = ipv4(headers)?;
+        let addresses = || [12, 16].map(|at| mapped(raw::read(headers, at)));
+        admit::<true>(addresses, headers, query.interface, maps, settings)
+    } else {
+        let header: &Ipv6Hdr = expect(frame.after(query.ip).take(), Malformed)?;
+        query.pseudo_header = ipv6(header, headers)?;
+        let addresses = || bytemuck::must_cast([header.src_addr, header.dst_addr]);
+        admit::<false>(addresses, headers, query.interface, maps, settings)
+    }
+}
 
 #[inline(always)]
-pub(super) fn read(mut frame: Frame, scratch: &mut Scratch) -> Step {
-    scratch.frame_len = frame.size();
-    let Unaligned(ethernet) = *frame.peek::<Unaligned<EthHdr>>().ok_or(Malformed)?;
-    let group = (ethernet.src_addr[0] | ethernet.dst_addr[0]) & 1;
-
-    let mut rest = frame.at(scratch.ip);
-    let udp_len = if scratch.is_ipv4() {
-        read_ipv4(&mut rest, scratch)?
-    } else {
-        read_ipv6(&mut rest, scratch)?
-    };
-    let udp = frame.at(scratch.udp).word().ok_or(Malformed)?;
-    require(group == 0 && udp & 0xffff != 0, Source)?;
+fn ipv4(headers: &Headers) -> Step<Sum> {
+    let word = |at| Sum::of(raw::read::<u32>(headers, at).into());
+    let number = |at| usize::from(u16::from_be(raw::read(headers, at)));
+    let addresses = word(12) + word(16);
     require(
-        usize::from(u16::from_be((udp >> 32) as u16)) == udp_len,
+        (word(0) + word(4) + word(8) + addresses).verifies(),
         Malformed,
     )?;
-    require(scratch.udp + udp_len <= scratch.frame_len, Malformed)?;
-    require(udp_len >= UdpHdr::LEN + MIN_QUERY, Malformed)?;
-    require(udp_len <= UdpHdr::LEN + MAX_QUERY, Unsupported)?;
-    require(scratch.frame_len <= MAX_FRAME, Unsupported)?;
-    scratch.udp_len = udp_len;
-    scratch.port = udp >> 16 & 0xffff;
-    scratch.port_sum = Sum::of(udp & 0xffff_ffff);
-    scratch.checksum = udp >> 48;
-    Ok(())
-}
-
-/// Returns the length of the payload.
-#[inline(always)]
-fn read_ipv4(frame: &mut Frame, scratch: &mut Scratch) -> Step<usize> {
-    let header = frame.peek::<Ipv4Hdr>().ok_or(Malformed)?;
-    let (source, destination) = (header.src_addr, header.dst_addr);
-    let (len, hops) = (u16::from_be_bytes(header.tot_len), header.ttl);
-    scratch.source = mapped(source);
-    scratch.destination = mapped(destination);
-    let [first, second, addresses] = ipv4_words(frame).ok_or(Malformed)?;
-    scratch.address_sum = Sum::of(addresses);
-
-    let sum = Sum::of(first) + Sum::of(second) + scratch.address_sum;
-    require(sum.verifies(), Malformed)?;
-    require(matches!(source[0], 1..224), Source)?;
+    require(number(2) == number(UDP_LEN) + Ipv4Hdr::LEN, Malformed)?;
+    require(u32::from(headers[12]).wrapping_sub(1) < 223, Source)?;
     // With a TTL of 1, as in a traceroute, the node would not forward the query.
-    require(hops > 1, Unsupported)?;
-    Ok(usize::from(len).wrapping_sub(Ipv4Hdr::LEN))
+    require(headers[8] > 1, Unsupported)?;
+    Ok(addresses)
 }
 
 #[inline(always)]
-fn ipv4_words(frame: &mut Frame) -> Option<[u64; 3]> {
-    let first = frame.word()?;
-    let second = u32::from_le_bytes(*frame.take()?);
-    Some([first, second.into(), frame.word()?])
-}
-
-/// Returns the length of the payload.
-#[inline(always)]
-fn read_ipv6(frame: &mut Frame, scratch: &mut Scratch) -> Step<usize> {
-    let header = frame.peek::<Ipv6Hdr>().ok_or(Malformed)?;
-    let source: Address = bytemuck::must_cast(header.src_addr);
-    let destination: Address = bytemuck::must_cast(header.dst_addr);
-    scratch.source = source;
-    scratch.destination = destination;
-    scratch.address_sum =
-        Sum::of(source[0]) + Sum::of(source[1]) + Sum::of(destination[0]) + Sum::of(destination[1]);
-
+fn ipv6(header: &Ipv6Hdr, headers: &Headers) -> Step<Sum> {
+    let [source, destination]: [Address; 2] =
+        bytemuck::must_cast([header.src_addr, header.dst_addr]);
     // `::/64` has the unspecified address and the ones that stand for IPv4.
     require(source[0] != 0 && source[0] & 0xff != 0xff, Source)?;
     require(destination[0] != 0 && header.hop_limit > 1, Unsupported)?;
-    Ok(u16::from_be_bytes(header.payload_len).into())
+    let payload_len = u16::from_le_bytes(header.payload_len);
+    require(payload_len == raw::read(headers, UDP_LEN), Malformed)?;
+    // Only IPv4 lets UDP go without a checksum.
+    require(raw::read::<u16>(headers, UDP_CHECKSUM) != 0, Malformed)?;
+    Ok(Sum::of_all([
+        source[0],
+        source[1],
+        destination[0],
+        destination[1],
+    ]))
 }
 
+/// Checks the UDP and DNS headers, and adds them to the sums.
 #[inline(always)]
-pub(super) fn pseudo_header(scratch: &Scratch, udp_len: usize) -> Sum {
-    scratch.address_sum + Sum::of_number(udp_len + usize::from(UDP))
-}
-
-/// Checks the UDP checksum, once the other steps have summed the message.
-#[inline(always)]
-pub(super) fn verify(scratch: &Scratch) -> Step {
-    let pseudo_header = pseudo_header(scratch, scratch.udp_len);
-    let udp = scratch.port_sum + Sum::of_number(scratch.udp_len) + Sum::of(scratch.checksum);
-    let opt = scratch.opt_sum.shifted(scratch.name_len);
-    if scratch.checksum == 0 {
-        return require(scratch.is_ipv4(), Malformed);
-    }
-    // Under `CHECKSUM_PARTIAL`, as from a local socket, the field holds only the pseudo-header's sum.
-    let valid = (pseudo_header + Sum::of(scratch.checksum ^ 0xffff)).verifies()
-        || (pseudo_header + udp + scratch.header_sum + scratch.question_sum + opt).verifies();
-    require(valid, Malformed)
+pub(super) fn read_udp(headers: &Headers, query: &mut Query) -> Step {
+    let sum = |at| Sum::of(raw::read::<u16>(headers, at).into());
+    require(raw::read::<u16>(headers, PORTS) != 0, Source)?;
+    let flags: u64 = raw::read(headers, FLAGS);
+    require(flags & !(COPIED_FLAGS | AD) == ONE_QUESTION, Unsupported)?;
+    query.pseudo_header += sum(UDP_LEN) + Sum::of_number(UDP.into());
+    let ports = Sum::of(raw::read::<u32>(headers, PORTS).into());
+    let copied = Sum::of(flags & COPIED_FLAGS);
+    query.kept_sum = ports + sum(UDP_LEN) + sum(ID) + sum(ADDITIONAL) + copied;
+    query.other_sum = sum(UDP_CHECKSUM) + Sum::of(flags & AD | ONE_QUESTION);
+    Ok(())
 }

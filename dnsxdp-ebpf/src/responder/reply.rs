@@ -1,146 +1,161 @@
 //! Turns the query into the reply, in place.
 
 use bytemuck::Pod;
-use network_types::eth::EthHdr;
 use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
-use network_types::udp::UdpHdr;
 
-use super::dns::DNS_HEADER;
+use super::dns::{ADDITIONAL, COPIED_FLAGS, FLAGS, ID, PORTS, UDP_CHECKSUM, UDP_LEN};
 use super::environment::Hook;
 use super::locate::UDP;
-use super::packet::pseudo_header;
-use super::question::{COPIED_FLAGS, split_header, tail_bytes};
-use super::scratch::Scratch;
-use super::step::{Step, require};
+use super::opt;
+use super::query::Query;
+use super::step::{Step, expect, require};
 use crate::checksum::Sum;
-use crate::layout::Outcome::{self, NoRoom, TooLarge};
-use crate::raw::{Frame, MAX_FRAME, Pair, Unaligned, load, opaque, reload_barrier};
+use crate::hash::{BLOCK, Block};
+use crate::layout::Outcome::{self, DryRun, DryRunDenial, Fault, NoRoom, NxDomain, TooLarge};
+use crate::layout::{MAX_REPLY, Settings, flag};
+use crate::raw::{self, Frame, MAX_FRAME, load, opaque, rare, read_once};
 
 const HOP_LIMIT: u8 = 64;
 
-#[inline(always)]
-pub(super) fn check_size(scratch: &Scratch) -> Step {
-    let udp_len = scratch.udp_len + scratch.body_len;
-    require(udp_len - UdpHdr::LEN <= scratch.limit, TooLarge)?;
-    require(
-        scratch.udp - scratch.ip + udp_len <= scratch.interface.mtu(),
-        TooLarge,
-    )
+/// What a reply has besides its records.
+#[derive(Clone, Copy)]
+pub(super) struct Reply {
+    pub outcome: Outcome,
+    /// Bytes 2 to 9 of the header, without the flags that are copied from the query.
+    pub header: u64,
+    pub additional: u8,
+    /// The bytes of the records: at least a [`BLOCK`].
+    pub len: usize,
 }
 
-/// Grows the packet to the reply's size. This is the last step that may pass.
+/// Makes room after the question, has `records` fill it and give their sum, and writes the headers.
 #[inline(always)]
-pub(super) fn grow(hook: &mut impl Hook, scratch: &Scratch) -> Step {
-    let len = scratch.udp + scratch.udp_len + scratch.body_len;
+pub(super) fn send<H: Hook>(
+    hook: &mut H,
+    reply: Reply,
+    settings: &Settings,
+    query: &Query,
+    records: impl FnOnce(&mut Frame) -> Option<Sum>,
+) -> Step<Outcome> {
+    let end = usize::from(query.end) + reply.len;
     require(
-        hook.resize(scratch.frame_len, len)
-            || hook.grow_at_front::<MAX_FRAME>(scratch.frame_len, len),
-        NoRoom,
+        end <= usize::from(query.headers) + ID + usize::from(query.limit),
+        TooLarge,
     )?;
-    let reachable = hook.frame().size();
-    if reachable != len {
+    require(
+        end <= usize::from(query.ip) + query.interface.mtu(),
+        TooLarge,
+    )?;
+    if read_once(&settings.flags) & flag::DRY_RUN != 0 {
+        rare();
+        return Err(if reply.outcome == NxDomain {
+            DryRunDenial
+        } else {
+            DryRun
+        });
+    }
+    let old = hook.frame().size();
+    if !hook.resize(old, end) {
+        rare();
+        require(hook.grow_at_front::<MAX_FRAME>(old, end), NoRoom)?;
+    }
+    let mut frame = hook.frame();
+    if frame.size() != end {
+        rare();
         // The packet has fragments, and `bpf_xdp_adjust_tail` grew the last one. Undo that.
-        hook.resize(len, scratch.frame_len);
+        hook.resize(end, old);
         return Err(NoRoom);
     }
-    Ok(())
-}
 
-#[inline(always)]
-pub(super) fn write<H: Hook>(hook: &mut H, scratch: &mut Scratch) -> Option<Outcome> {
-    let mut frame = hook.frame();
-    reload_barrier(scratch);
-    scratch.body_sum = copy(
-        &mut frame,
-        scratch.question_end(),
-        &scratch.body,
-        scratch.body_len,
-    )?;
-    reload_barrier(scratch);
-    if scratch.opt_len != 0 {
-        let at = scratch.question_end() + scratch.body_len;
-        copy(&mut frame, at, &scratch.opt, scratch.opt_len)?;
-        scratch.body_sum += scratch.opt_sum.shifted(scratch.body_len).reduced();
-        scratch.additional += 1;
+    let mut datagram = Sum::of(reply.header) + Sum::of_number(reply.additional.into());
+    if query.opt_len != 0 {
+        datagram += query.opt_sum.reduced().shifted(reply.len);
+        expect(opt::make_room(&mut frame, reply.len, query), Fault)?;
     }
-    reload_barrier(scratch);
-
-    let udp_len = scratch.udp_len + scratch.body_len;
-    let ethernet = frame.peek::<Unaligned<EthHdr>>()?;
-    core::mem::swap(&mut ethernet.0.src_addr, &mut ethernet.0.dst_addr);
-    write_ip(frame.at(scratch.ip), udp_len, scratch)?;
-    let datagram = write_udp_and_dns(frame.at(scratch.udp), udp_len, scratch)?
-        + scratch.question_sum
-        + scratch.body_sum.shifted(scratch.name_len);
-    let (offset, pseudo_header) = (scratch.udp + 6, pseudo_header(scratch, udp_len));
-    *frame.at(offset).take()? = H::checksum(datagram, pseudo_header).to_le_bytes();
-    hook.finish_checksum(offset, datagram, pseudo_header)
-        .then_some(())?;
-
-    Some(scratch.answer())
-}
-
-/// Copies at least eight bytes into the frame, and sums them.
-#[inline(always)]
-fn copy<T: Pod>(frame: &mut Frame, to: usize, from: &T, len: usize) -> Option<Sum> {
-    let last: u64 = load(from, len.wrapping_sub(8))?;
-    *frame.at(to + len - 8).take()? = last.to_le_bytes();
-    let mut sum = Sum::of(tail_bytes(last, len));
-
-    let words: &[[u8; 8]] = bytemuck::bytes_of(from).as_chunks().0;
-    let mut frame = frame.at(to);
-    for (index, word) in words.iter().enumerate() {
-        if opaque(index * 8 + 8) > len {
-            break;
-        }
-        let word = u64::from_le_bytes(*word);
-        *frame.step()? = word.to_le_bytes();
-        sum += Sum::of(word);
-    }
-    Some(sum.reduced())
-}
-
-/// The twelve bytes of an IPv4 header before its addresses. With DF set, the id may be 0 (RFC 6864).
-#[inline(always)]
-pub(super) fn ipv4_header(len: usize, pseudo_header: Sum) -> (u64, u32) {
-    const FIRST: u64 = u64::from_le_bytes([0x45, 0, 0, 0, 0, 0, 0x40, 0]);
-    const SECOND: u32 = u16::from_le_bytes([HOP_LIMIT, UDP]) as u32;
-    let len = u64::from((len as u16).to_be());
-    // The pseudo-header has the addresses, the protocol, and the length without this header.
-    let sum = Sum::of(FIRST) + Sum::of(HOP_LIMIT.into()) + Sum::of_number(Ipv4Hdr::LEN);
-    let sum = sum + pseudo_header;
-    (FIRST | len << 16, SECOND | u32::from(!sum.folded()) << 16)
+    datagram += expect(records(&mut frame), Fault)?.shifted(query.name_len());
+    let growth = Sum::of_number(frame.size() - usize::from(query.end));
+    let sums = (
+        datagram + query.kept_sum + growth,
+        query.pseudo_header + growth,
+    );
+    expect(write_headers::<H>(&mut frame, reply, sums, query), Fault)?;
+    let offset = usize::from(query.headers) + UDP_CHECKSUM;
+    require(hook.finish_checksum(offset, sums.0, sums.1), Fault)?;
+    Ok(reply.outcome)
 }
 
 #[inline(always)]
-fn write_ip(mut frame: Frame, udp_len: usize, scratch: &Scratch) -> Option<()> {
-    if scratch.is_ipv4() {
-        let (first, second) = ipv4_header(Ipv4Hdr::LEN + udp_len, pseudo_header(scratch, udp_len));
-        *frame.peek()? = Pair(first.to_le_bytes(), second.to_le_bytes());
-        let header = frame.peek::<Ipv4Hdr>()?;
-        core::mem::swap(&mut header.src_addr, &mut header.dst_addr);
+fn write_headers<H: Hook>(
+    frame: &mut Frame,
+    reply: Reply,
+    (datagram, pseudo_header): (Sum, Sum),
+    query: &Query,
+) -> Option<()> {
+    let len = (frame.size() as u16).wrapping_sub(query.headers.into());
+    let udp_len = len.wrapping_sub(PORTS as u16).to_be();
+    let ethernet: &mut [u8; 12] = frame.peek()?;
+    swap::<u32>(ethernet, 0, 6);
+    swap::<u16>(ethernet, 4, 10);
+
+    let is_ipv4 = query.is_ipv4();
+    let headers = query.headers_in(frame)?;
+    swap::<u16>(headers, PORTS, PORTS + 2);
+    raw::write(headers, UDP_LEN, udp_len);
+    raw::write(headers, UDP_CHECKSUM, H::checksum(datagram, pseudo_header));
+    let flags = u64::from(raw::read::<u16>(headers, FLAGS)) & COPIED_FLAGS;
+    raw::write(headers, FLAGS, reply.header | flags);
+    headers[ADDITIONAL + 1] = headers[ADDITIONAL + 1].wrapping_add(reply.additional);
+
+    if is_ipv4 {
+        // With DF set, the id may be 0 (RFC 6864).
+        const FIRST: u64 = u64::from_le_bytes([0x45, 0, 0, 0, 0, 0, 0x40, 0]);
+        // The pseudo-header has the addresses, the protocol, and the length without this header.
+        let rest = Sum::of(FIRST) + Sum::of(HOP_LIMIT.into()) + Sum::of_number(Ipv4Hdr::LEN);
+        raw::write(headers, 0, FIRST | u64::from(len.to_be()) << 16);
+        raw::write(headers, 8, [HOP_LIMIT, UDP]);
+        raw::write(headers, 10, !(pseudo_header + rest).folded());
+        swap::<u32>(headers, 12, 16);
     } else {
-        let header = frame.peek::<Ipv6Hdr>()?;
-        header.vcf = [0x60, 0, 0, 0];
-        header.payload_len = (udp_len as u16).to_be_bytes();
-        header.hop_limit = HOP_LIMIT;
-        core::mem::swap(&mut header.src_addr, &mut header.dst_addr);
+        let header: &mut [u8; Ipv6Hdr::LEN] = frame.after(query.ip).take()?;
+        let first = u64::from_le_bytes([0x60, 0, 0, 0, 0, 0, UDP, HOP_LIMIT]);
+        raw::write(header, 0, first | u64::from(udp_len) << 32);
+        swap::<u64>(header, 8, 24);
+        swap::<u64>(header, 16, 32);
     }
     Some(())
 }
 
-/// Writes the UDP and DNS headers, and returns their sum.
 #[inline(always)]
-fn write_udp_and_dns(mut frame: Frame, udp_len: usize, scratch: &Scratch) -> Option<Sum> {
-    let udp = frame.take::<UdpHdr>()?;
-    let dns = frame.take::<[u8; DNS_HEADER]>()?;
-    core::mem::swap(&mut udp.src, &mut udp.dst);
-    udp.len = (udp_len as u16).to_be_bytes();
+fn swap<T: Pod>(bytes: &mut [u8], one: usize, other: usize) {
+    let values: (T, T) = (raw::read(bytes, one), raw::read(bytes, other));
+    raw::write(bytes, one, values.1);
+    raw::write(bytes, other, values.0);
+}
 
-    let (id, middle, _) = split_header(dns);
-    let middle = scratch.reply_header | middle & COPIED_FLAGS;
-    dns[2..10].copy_from_slice(&middle.to_le_bytes());
-    dns[10..].copy_from_slice(&(scratch.additional as u16).to_be_bytes());
-    let numbers = Sum::of_number(udp_len + scratch.additional);
-    Some(scratch.port_sum + numbers + Sum::of(id) + Sum::of(middle))
+/// Copies the first `len` bytes of `records`, at least a block, to the end of the question.
+#[inline(always)]
+pub(super) fn copy(
+    frame: &mut Frame,
+    records: &[u8; MAX_REPLY],
+    len: usize,
+    query: &Query,
+) -> Option<()> {
+    raw::write::<Block>(
+        query.after_question::<[u8; BLOCK]>(frame)?,
+        0,
+        raw::read(records, 0),
+    );
+    if len <= BLOCK {
+        return Some(());
+    }
+    // The last block overlaps the one before it.
+    let (start, last) = (query.question_end(), len - BLOCK);
+    let block = |at| load::<Block, _>(records, at).map(bytemuck::must_cast::<_, [u8; BLOCK]>);
+    *frame.at(start.wrapping_add(last)).take()? = block(last)?;
+    let (mut to, mut at) = (frame.at(start + BLOCK), BLOCK);
+    while at < last {
+        *to.step()? = block(at)?;
+        at = opaque(at + BLOCK);
+    }
+    Some(())
 }

@@ -1,20 +1,25 @@
-//! Early exits. Each marks its failure as cold, so that LLVM lays the answering path out straight.
+//! Early exits. Each marks its failure as rare, so that LLVM lays the answering path out straight.
 
 use crate::layout::Outcome;
+use crate::raw::rare;
 
-/// A step of the full path, which fails with the reason to pass.
+/// A step of the responder, which fails with the reason to pass.
 pub(super) type Step<T = ()> = Result<T, Outcome>;
 
 #[inline(always)]
 pub(super) fn require(condition: bool, otherwise: Outcome) -> Step {
-    if !condition {
-        core::hint::cold_path();
-        return Err(otherwise);
-    }
-    Ok(())
+    expect(condition.then_some(()), otherwise)
 }
 
-/// Like [`require`] for the shortcut, which needs no reason: the full path finds it.
+#[inline(always)]
+pub(super) fn expect<T>(found: Option<T>, otherwise: Outcome) -> Step<T> {
+    found.ok_or_else(|| {
+        rare();
+        otherwise
+    })
+}
+
+/// Like [`require`], where no reason is needed.
 #[inline(always)]
 pub(super) fn check(condition: bool) -> Option<()> {
     if !condition {
@@ -22,10 +27,4 @@ pub(super) fn check(condition: bool) -> Option<()> {
         return None;
     }
     Some(())
-}
-
-#[inline(always)]
-pub(super) fn likely<T>(found: Option<T>) -> Option<T> {
-    check(found.is_some())?;
-    found
 }

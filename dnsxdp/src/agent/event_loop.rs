@@ -114,8 +114,8 @@ impl Agent {
             tokio::select! {
                 event = events.recv() => self.apply(event.context("the source has ended")?)?,
                 wake = upstream => {
-                    let stepped = self.upstream.as_mut().map(|it| it.step(wake?, &self.zone));
-                    if stepped.transpose()? == Some(true) {
+                    let wake = wake?;
+                    if self.upstream.as_mut().is_some_and(|it| it.step(wake, &self.zone)) {
                         if self.upstream.as_mut().is_some_and(Upstream::take_new_difference) {
                             self.source.list_again(Instant::now());
                         }
@@ -159,7 +159,7 @@ impl Agent {
             Event::Policy(change) => self.hooks.send(Input::Policy(change)),
             Event::ZoneInDoubt(in_doubt) => {
                 if let Some(upstream) = &mut self.upstream {
-                    upstream.set_zone_in_doubt(in_doubt)?;
+                    upstream.set_zone_in_doubt(in_doubt);
                 }
                 self.reconcile()?;
             }
@@ -168,7 +168,7 @@ impl Agent {
                 let grew = services.len() > self.source_state.let_go.len();
                 // No event will outdate the replies about the addresses that its pods now get.
                 if let Some(upstream) = self.upstream.as_mut().filter(|_| grew) {
-                    upstream.outdate_cache()?;
+                    upstream.outdate_cache();
                 }
                 self.source_state.let_go = services.iter().map(ToString::to_string).collect();
             }
@@ -192,7 +192,10 @@ impl Agent {
         for key in touched {
             self.records.set(key, self.zone.lookup(key).as_ref())?;
         }
-        (self.upstream.as_mut()).map_or(Ok(()), |upstream| upstream.follow(touched, &self.zone))
+        if let Some(upstream) = &mut self.upstream {
+            upstream.follow(touched, &self.zone);
+        }
+        Ok(())
     }
 
     fn set_dns(&mut self, dns: ClusterDns) -> Result<()> {
@@ -325,14 +328,14 @@ impl Agent {
             }
         }
         self.records.configure(domain, &style)?;
-        // Only SRV and PTR answers hold their TTL themselves.
+        // Stored records hold their TTL themselves.
         let same_ttl = self.synced.is_some_and(|old| old.ttl == style.ttl);
-        if !same_rules || (rules.level > Level::PodA && !same_ttl) {
+        if !same_rules || !same_ttl {
             self.zone.set_rules(rules);
             self.records.resync(&self.zone)?;
         }
         if let (Some(upstream), Some(old)) = (&mut self.upstream, old) {
-            upstream.restart(&old.domain)?;
+            upstream.restart(&old.domain);
         }
         self.synced = Some(style);
         Ok(true)

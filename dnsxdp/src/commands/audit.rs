@@ -83,8 +83,8 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
     };
     let mut client = PacedClient::new(upstream::servers(&ClusterDns::default(), given), args.rate);
 
-    let contents = Contents::open(&inspector)?;
-    let sets = contents.all(domain.as_str())?.into_iter();
+    let contents = || Contents::open(&inspector);
+    let sets = contents()?.all()?.into_iter();
     let (strays, sets): (Vec<_>, Vec<_>) = sets.partition(|set| set.source == Source::FastTable);
     let mut checks: Vec<_> = sets
         .into_iter()
@@ -99,7 +99,7 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
         );
     }
     let cached = || {
-        let replies = contents.cached(&domain)?.into_iter();
+        let replies = contents()?.cached()?.into_iter();
         anyhow::Ok(replies.map(|it| Check::of_cached(it.name, it.kind, &it.reply)))
     };
     checks.extend(cached()?);
@@ -133,7 +133,7 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
         } else if matches!(old.expected, Expected::Cached(..)) {
             still_cached.get(&(old.name, old.kind)).cloned()
         } else {
-            let mut sets = contents.of(&old.name, domain.as_str())?.into_iter();
+            let mut sets = contents()?.of(&old.name)?.into_iter();
             sets.find(|set| set.kind == old.kind && set.source != Source::FastTable)
                 .and_then(|set| check_of(set, level, &domain))
         };
@@ -143,7 +143,7 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
         }
     }
     for old in strays {
-        let sets = contents.of(&old.name, domain.as_str())?;
+        let sets = contents()?.of(&old.name)?;
         if let Some(check) = check_of(old.clone(), level, &domain).filter(|_| sets.contains(&old)) {
             let verdict = stray_verdict(&old, &sets, &client.ask(&check).await?);
             audit.add(check, verdict);
@@ -167,16 +167,16 @@ fn check_of(set: RecordSet, level: Level, domain: &Domain) -> Option<Check> {
     Check::of_reply(set.name, set.kind, reply, level, domain)
 }
 
-/// A slot of the fast table that stays unlike `records` is a difference, whatever the cluster's DNS
+/// An entry of the fast table that stays unlike `records` is a difference, whatever the cluster's DNS
 /// says. `sets` are those of its name.
-fn stray_verdict(slot: &RecordSet, sets: &[RecordSet], asked: &Verdict) -> Verdict {
+fn stray_verdict(entry: &RecordSet, sets: &[RecordSet], asked: &Verdict) -> Verdict {
     let text = |set: &RecordSet| match set.data.join(" ") {
         data if data.is_empty() => "no record of the type".to_owned(),
         data => data,
     };
     let record = sets
         .iter()
-        .find(|set| set.kind == slot.kind && *set != slot);
+        .find(|set| set.kind == entry.kind && *set != entry);
     let record = record.map_or("lacks the name".to_owned(), |set| {
         format!("has {}", text(set))
     });
@@ -187,9 +187,9 @@ fn stray_verdict(slot: &RecordSet, sets: &[RecordSet], asked: &Verdict) -> Verdi
     };
     Verdict::Disagreed(format!(
         "{} {}: the fast table has {}, `records` {record}, and the cluster's DNS {dns}",
-        slot.kind,
-        slot.name,
-        text(slot)
+        entry.kind,
+        entry.name,
+        text(entry)
     ))
 }
 

@@ -99,12 +99,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let domain = pinned::report(&inspector)?.domain;
     let domain = domain.map_or_else(|| Ok(Domain::cluster_local()), |it| it.parse())?;
-    let mut cached = contents.cached(&domain)?;
+    let mut cached = contents.cached()?;
     let sets = if let Some(name) = &args.name {
         let mut sets = Vec::new();
         for fqdn in name.readings(&domain) {
             if sets.is_empty() {
-                sets = contents.of(fqdn.as_str(), domain.as_str())?;
+                sets = contents.of(fqdn.as_str())?;
             }
         }
         cached.retain(|it| {
@@ -120,9 +120,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         dump.bpftool = sets
             .iter()
             .filter(|set| set.source != Source::FastTable)
-            .map(|set| (set.map, set.key))
-            .chain(cached.iter().map(|it| ("cache", it.key)))
-            .map(|(map, key)| lookup_command(&args.pinned.pins.pin_dir, map, key))
+            .map(|set| lookup_command(&args.pinned.pins.pin_dir, set.map, set.key))
             .collect();
         dump.bpftool.dedup();
         sets
@@ -132,7 +130,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 "nothing is denied under {count} names, of which the kernel holds only hashes"
             ));
         }
-        contents.all(domain.as_str())?
+        contents.all()?
     };
     let found = args.name.is_none() || !sets.is_empty() || !cached.is_empty();
     dump.cache = cached.into_iter().map(Cached::from).collect();

@@ -1,25 +1,24 @@
 //! A reply of the cluster's DNS in the form that the responder serves it from.
 
-use dnsxdp_ebpf::hash::padded_word;
+use bytemuck::Zeroable;
+use dnsxdp_ebpf::checksum::Sum;
+use dnsxdp_ebpf::hash::{BLOCK, padded_word};
 use dnsxdp_ebpf::layout::{
-    AddressRun, BLOCK_WORDS, CacheBlock, CacheShape, CacheUse, MAX_CACHED_RECORDS, MAX_REPLY,
-    start_cache_seal,
+    AddressRun, CacheShape, CacheTerms, CacheUse, Entry, EntryKey, MAX_CACHED_RECORDS, MAX_REPLY,
 };
-use dnsxdp_ebpf::responder::DNS_HEADER;
+use dnsxdp_ebpf::responder::{COPIED_FLAGS, DNS_HEADER};
 use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::Record;
 use hickory_proto::serialize::binary::{BinDecodable, BinEncodable};
 
-/// RD and CD in the header's word, which the responder copies from each query.
-const COPIED_FLAGS: u64 = 0x1001;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CacheEntry {
+    /// In wire form, as are the records.
+    name: Vec<u8>,
+    kind: u16,
     header: u64,
     shape: CacheShape,
-    addresses: AddressRun,
-    /// The records, and then the question.
-    data: Vec<u8>,
+    records: Vec<u8>,
 }
 
 /// What the responder does with the TTLs of an entry's records.
@@ -33,25 +32,22 @@ pub enum Ttls {
 impl CacheEntry {
     /// An entry without a reply. `query` is in lower case.
     pub fn pass(query: &Query) -> Option<Self> {
-        let question = query.to_bytes().ok()?;
-        // The responder compares a question in words, so it must fill one.
-        (question.len() >= 8).then_some(Self {
+        let kind = Some(query.query_type().into()).filter(|it| *it != EntryKey::ADDRESSES)?;
+        Some(Self {
+            name: query.name().to_bytes().ok()?,
+            kind,
             header: 0,
             shape: CacheShape {
                 usage: CacheUse::Pass as u8,
-                additional: 0,
-                body_len: 0,
-                len: question.len().try_into().ok()?,
-                first_ttl: 0,
+                ..Zeroable::zeroed()
             },
-            addresses: bytemuck::Zeroable::zeroed(),
-            data: question,
+            records: Vec::new(),
         })
     }
 
     /// `None` if the reply has no record, is too large, or wouldn't decode to the same records.
     pub fn reply(query: &Query, reply: &Message, usage: CacheUse, ttls: Ttls) -> Option<Self> {
-        let question = Self::pass(query)?.data;
+        let bare = Self::pass(query)?;
         // With owners in lower case, each that equals the question becomes a pointer to it, and so
         // takes the letter case of the client's query.
         let lowered = |records: &[Record]| {
@@ -77,7 +73,9 @@ impl CacheEntry {
             return None;
         }
 
-        let mut data = bytes.get(DNS_HEADER + question.len()..)?.to_vec();
+        let data = bytes.get(DNS_HEADER + bare.name.len() + 4..);
+        // The responder copies whole blocks, so the records must fill one.
+        let mut data = data.filter(|it| it.len() >= BLOCK)?.to_vec();
         let places = ttl_offsets(&data, count)?;
         let addresses = address_run(query, &message.answers, &places)?;
         if ttls == Ttls::CountDown {
@@ -87,23 +85,20 @@ impl CacheEntry {
                     u32::from(next).to_le_bytes();
             }
         }
-        let body_len = data.len().try_into().ok()?;
-        data.extend(question);
         Some(Self {
             header: padded_word(bytes.get(2..10)?) & !COPIED_FLAGS,
             shape: CacheShape {
                 usage: usage as u8,
                 additional: message.additionals.len().try_into().ok()?,
-                body_len,
-                len: data.len().try_into().ok()?,
                 first_ttl: if ttls == Ttls::CountDown {
                     places[0]
                 } else {
                     0
                 },
+                addresses,
             },
-            addresses,
-            data,
+            records: data,
+            ..bare
         })
     }
 
@@ -114,12 +109,20 @@ impl CacheEntry {
     }
 
     pub fn query(&self) -> Option<Query> {
-        Query::from_bytes(self.data.get(self.shape.body_len.into()..)?).ok()
+        Query::from_bytes(&self.question()).ok()
+    }
+
+    pub fn name(&self) -> &[u8] {
+        &self.name
+    }
+
+    fn question(&self) -> Vec<u8> {
+        [&self.name[..], &self.kind.to_be_bytes(), &[0, 1]].concat()
     }
 
     /// The reply as a client gets it when the entry has `seconds_left`. `None` if none is kept.
     pub fn message(&self, seconds_left: u32) -> Option<Message> {
-        let (body, question) = self.data.split_at_checked(self.shape.body_len.into())?;
+        let (body, question) = (&self.records, &self.question());
         let counts = [0, self.shape.additional];
         let bytes = [
             &[0, 0][..],
@@ -146,50 +149,35 @@ impl CacheEntry {
         Some(message)
     }
 
-    /// The number of blocks of the entry that starts with `first`.
-    pub fn block_count(first: &CacheBlock) -> usize {
-        usize::from(first.shape.len).div_ceil(BLOCK_WORDS * 8)
-    }
-
-    /// The entry as map values. The times are in jiffies.
-    pub fn to_blocks(&self, expires: u64, used: u64) -> Vec<CacheBlock> {
-        let (shape, addresses) = (bytemuck::cast(self.shape), bytemuck::cast(self.addresses));
-        let mut seal = start_cache_seal(expires, self.header, shape, addresses);
-        let mut blocks = Vec::new();
-        for bytes in self.data.chunks(BLOCK_WORDS * 8) {
-            let mut block: CacheBlock = bytemuck::Zeroable::zeroed();
-            for (place, word) in block.data.iter_mut().zip(bytes.chunks(8)) {
-                *place = padded_word(word);
-                seal.add(*place);
-            }
-            blocks.push(block);
-        }
-        blocks[0] = CacheBlock {
+    /// The entry as the fast table holds it. The numbers are those of [`CacheTerms`].
+    pub fn to_entry(&self, expires: u64, used: u64, service: u64) -> Entry {
+        let terms = CacheTerms {
             used,
             expires,
             header: self.header,
+            service,
             shape: self.shape,
-            addresses: self.addresses,
-            seal: seal.seal(),
-            data: blocks[0].data,
         };
-        blocks
+        let (mut fixed, mut at) = (self.records.clone(), usize::from(self.shape.first_ttl));
+        while let Some(ttl) = fixed
+            .get_mut(at..)
+            .and_then(|it| it.first_chunk_mut())
+            .filter(|_| at != 0)
+        {
+            at = u32::from_le_bytes(std::mem::take(ttl)) as usize;
+        }
+        Entry::of_reply(&self.name, &terms, &self.records, Sum::of_bytes(&fixed))
     }
 
-    /// `None` unless the blocks are one whole version of an entry.
-    pub fn from_blocks(blocks: &[CacheBlock]) -> Option<Self> {
-        let first = blocks.first().filter(|first| first.shape.len != 0)?;
-        let bytes = blocks
-            .iter()
-            .flat_map(|it| it.data)
-            .flat_map(u64::to_le_bytes);
-        let entry = Self {
-            header: first.header,
-            shape: first.shape,
-            addresses: first.addresses,
-            data: bytes.take(first.shape.len.into()).collect(),
-        };
-        (entry.to_blocks(first.expires, first.used) == blocks).then_some(entry)
+    pub fn from_entry(kind: u16, entry: &Entry) -> Option<Self> {
+        let CacheTerms { header, shape, .. } = entry.terms()?;
+        Some(Self {
+            name: entry.name().into(),
+            kind,
+            header,
+            shape,
+            records: entry.records(0).into(),
+        })
     }
 }
 
@@ -228,6 +216,6 @@ fn address_run(query: &Query, answers: &[Record], ttl_offsets: &[u16]) -> Option
             offset: first.checked_sub(6)?,
             count: count.try_into().ok()?,
         },
-        _ => bytemuck::Zeroable::zeroed(),
+        _ => Zeroable::zeroed(),
     })
 }

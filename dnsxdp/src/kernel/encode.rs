@@ -2,47 +2,35 @@
 
 use std::net::IpAddr;
 
-use dnsxdp_ebpf::hash::stem_words;
-use dnsxdp_ebpf::layout::STEM_WORDS;
 use dnsxdp_ebpf::responder::{DNS_HEADER, TYPE_A, TYPE_AAAA, TYPE_PTR, TYPE_SRV};
-use hickory_proto::rr::RecordType;
 
 use crate::zone::{Domain, SrvTarget, Stem};
 
-/// The labels of a dotted name, each after its length, without the root.
-pub(super) fn labels(name: &str) -> Vec<u8> {
+/// The labels of a dotted name, each after its length, and then the root.
+pub(super) fn name(name: &str) -> Vec<u8> {
     let mut wire = Vec::with_capacity(name.len() + 2);
     for label in name.split('.') {
         wire.push(label.len().try_into().unwrap_or(u8::MAX));
         wire.extend(label.as_bytes());
     }
-    wire
-}
-
-pub(super) fn name(name: &str) -> Vec<u8> {
-    let mut wire = labels(name);
     wire.push(0);
     wire
 }
 
-/// What is left of a whole name once the responder has cut off the suffix of its type, if it has that.
-pub(super) fn stem<'a>(name: &'a str, kind: RecordType, domain: &Domain) -> Option<&'a str> {
-    let suffix = if kind == RecordType::PTR {
-        "arpa"
-    } else {
-        domain.as_str()
-    };
-    name.strip_suffix(suffix)?.strip_suffix('.')
+/// The labels of a name in wire form.
+pub(super) fn labels(mut wire: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (len, rest) = wire.split_first().filter(|(len, _)| **len != 0)?;
+        let label;
+        (label, wire) = rest.split_at_checked((*len).into())?;
+        Some(label)
+    })
 }
 
-/// A stem in wire form as a slot holds it. Gives nothing if it is too long, or has an underscore,
-/// which case folding would make equal to another byte.
-pub(super) fn slot_stem(wire: &[u8]) -> Option<[u64; STEM_WORDS]> {
-    if wire.len() >= STEM_WORDS * 8 || wire.contains(&b'_') {
-        return None;
-    }
-    let mut words = stem_words(wire);
-    Some(std::array::from_fn(|_| words.next().unwrap_or(0)))
+/// The inverse of [`name`].
+pub(super) fn dotted(wire: &[u8]) -> String {
+    let labels: Vec<_> = labels(wire).map(String::from_utf8_lossy).collect();
+    labels.join(".")
 }
 
 /// The records that follow one question.

@@ -1,4 +1,4 @@
-//! The only value of a BPF array, mapped into memory as atomic 64-bit words.
+//! The values of a BPF array, mapped into memory as atomic 64-bit words.
 
 use std::num::NonZero;
 use std::ops::Deref;
@@ -9,7 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
 use bytemuck::Pod;
+use dnsxdp_ebpf::hash::Seed;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+
+use super::encode;
 
 pub(super) const BPF_F_MMAPABLE: u32 = 1 << 10;
 
@@ -29,11 +32,13 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Fails unless the map's value has the size of a `T`.
+    /// Fails unless the map's values have the size of a `T`.
     pub fn new<T>(map: &MapData) -> Result<Self> {
-        let size = NonZero::new(size_of::<T>()).context("an empty value")?;
+        let info = map.info()?;
+        let size = NonZero::new(size_of::<T>() * info.max_entries() as usize);
+        let size = size.context("an empty map")?;
         ensure!(
-            map.info()?.value_size() as usize == size.get(),
+            info.value_size() as usize == size_of::<T>(),
             "the map has another version's layout: use the running agent's own dnsxdp binary"
         );
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
@@ -70,6 +75,16 @@ impl Mapping {
         for (word, bytes) in (start..).zip(words) {
             self.set(word, u64::from_ne_bytes(*bytes));
         }
+    }
+
+    /// Only for the mapping of `settings`.
+    pub fn seed(&self) -> Seed {
+        Seed(self.get(setting!(seed)))
+    }
+
+    /// The hash of a whole dotted name. Only for the mapping of `settings`.
+    pub fn hash(&self, name: &str) -> u64 {
+        self.seed().hash(&encode::name(name))
     }
 
     /// Sets or clears a bit of `Settings::flags`. Only for the mapping of `settings`.

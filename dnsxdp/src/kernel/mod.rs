@@ -5,9 +5,11 @@ pub mod bpffs;
 mod cache_entry;
 mod clock;
 mod encode;
+mod fast_table;
 mod load;
 mod mapping;
 mod memory;
+mod object;
 mod pin_dir;
 mod pins;
 mod read;
@@ -17,14 +19,15 @@ mod tables;
 mod write;
 
 pub use cache_entry::{CacheEntry, Ttls};
-pub use dnsxdp_ebpf::layout::{EGRESS, Outcome, Role};
+pub use dnsxdp_ebpf::layout::{EGRESS, EntryKey, Outcome, Role};
 #[cfg(test)]
 pub(crate) use encode::Body;
-pub use load::{Config, Kernel, Loader, Programs, preflight};
+pub use load::{Config, Kernel, Programs, preflight};
 pub use memory::Shortage;
+pub use object::Loader;
 pub use pin_dir::PinDir;
 pub use read::{
-    CacheReader, Cached, CachedReply, Contents, Counts, Inspector, QueryCounters, RecordSet, Source,
+    Cached, CachedReply, Contents, Counts, Inspector, QueryCounters, RecordSet, Source,
 };
 pub use reports::{AuditFilter, ReportRing, Reports, Sighting};
 pub use status_map::{StatusMap, Usage};

@@ -8,7 +8,7 @@ use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_ebpf::hash::{hash, padded_word};
+use dnsxdp_ebpf::hash::{Seal, padded_word};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
@@ -179,7 +179,7 @@ impl Claim {
         let fix = || format!("opening {}: run as root", root.display());
         Ok(Self {
             root: File::open(root).with_context(fix)?,
-            byte: (hash(0, below.chunks(8).map(padded_word)) >> 2).cast_signed(),
+            byte: (Seal::of(0, below.chunks(8).map(padded_word)) >> 2).cast_signed(),
         })
     }
 

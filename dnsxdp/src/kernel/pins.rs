@@ -17,11 +17,16 @@ use super::tables::TABLES;
 
 pub(super) const STATUS: &str = "status";
 pub(super) const FAST_TABLE: &str = "fast_table";
+pub(super) const FAST_INDEX: &str = "fast_index";
 
 /// The maps of the loaded object that are pinned.
 fn declared() -> impl Iterator<Item = &'static str> {
     let others = ["dns_addresses", "settings", "counters", "samples"];
-    TABLES.iter().copied().chain(others).chain([FAST_TABLE])
+    TABLES
+        .iter()
+        .copied()
+        .chain(others)
+        .chain([FAST_TABLE, FAST_INDEX])
 }
 
 /// Each chunk of the fast table has a pin of its own. The table gives only a chunk's id, and
@@ -60,23 +65,28 @@ impl Pins {
             else {
                 bail!("`{name}` is of an unexpected kind");
             };
-            pins.add(name.to_owned(), map)?;
+            pins.set(name.to_owned(), map)?;
         }
         Ok(pins)
     }
 
-    /// Adds a map, which the next [`restore`](Self::restore) pins.
-    pub(super) fn add(&self, name: String, map: &MapData) -> Result<()> {
+    /// Adds a map, or replaces the one of that name.
+    pub(super) fn set(&self, name: String, map: &MapData) -> Result<()> {
         let map = MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?;
         let file = None;
-        self.lock().pins.push(Pin { name, map, file });
+        let mut set = self.lock();
+        set.pins.retain(|pin| pin.name != name);
+        set.pins.push(Pin { name, map, file });
+        drop(set);
+        // `PinDir::keep` tries again after a failure, and reports it.
+        let _ = self.restore();
         Ok(())
     }
 
     /// Pins the maps in `dir`. The status map comes last, so a command that finds it finds them all.
     pub fn pin(&self, dir: &Path) -> Result<StatusMap> {
         let status = StatusMap::create_map()?;
-        self.add(STATUS.to_owned(), status.map())?;
+        self.set(STATUS.to_owned(), status.map())?;
         self.lock().dir = Some(dir.to_owned());
         self.restore()?;
         StatusMap::open(status.map())

@@ -5,15 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
-use dnsxdp_ebpf::layout::{self, AUDIT_WORDS, Outcome, Sample, audit_bits, audit_key};
+use dnsxdp_ebpf::layout::{AUDIT_WORDS, Outcome, Sample, audit_bits, audit_key};
 use hickory_proto::op::Query;
 use hickory_proto::rr::RecordType;
 use hickory_proto::serialize::binary::BinDecodable;
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::encode;
 use super::mapping::{Mapping, setting};
-use crate::zone::{Domain, is_label};
+use crate::zone::is_label;
 
 /// So that a flood of reports can't keep the agent from its other work.
 const BATCH: usize = 256;
@@ -97,14 +96,14 @@ pub struct AuditFilter(pub(super) Arc<Mapping>);
 
 impl AuditFilter {
     /// Whether the responder reports its answers for this name and type.
-    pub fn is_due(&self, name: &str, kind: RecordType, domain: &Domain) -> bool {
-        let (word, mask) = self.bits(name, kind, domain);
+    pub fn is_due(&self, name: &str, kind: RecordType) -> bool {
+        let (word, mask) = self.bits(name, kind);
         self.0.get(word) & mask != 0
     }
 
     /// Stops those reports, until [`reset`](Self::reset) reaches the name.
-    pub fn mark(&self, name: &str, kind: RecordType, domain: &Domain) {
-        let (word, mask) = self.bits(name, kind, domain);
+    pub fn mark(&self, name: &str, kind: RecordType) {
+        let (word, mask) = self.bits(name, kind);
         self.0[word].fetch_and(!mask, Relaxed);
     }
 
@@ -115,9 +114,8 @@ impl AuditFilter {
         }
     }
 
-    fn bits(&self, name: &str, kind: RecordType, domain: &Domain) -> (usize, u64) {
-        let stem = encode::stem(name, kind, domain).unwrap_or(name);
-        let hash = layout::key(self.0.get(setting!(seed)), &encode::labels(stem));
+    fn bits(&self, name: &str, kind: RecordType) -> (usize, u64) {
+        let hash = self.0.hash(name);
         let (word, mask) = audit_bits(audit_key(hash, kind == RecordType::SRV));
         (setting!(unaudited) + word, mask)
     }

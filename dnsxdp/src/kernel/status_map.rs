@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use aya::maps::{Array, MapData};
-use dnsxdp_ebpf::hash::{hash, padded_word};
+use dnsxdp_ebpf::hash::{Seal, padded_word};
 
 use super::mapping::{BPF_F_MMAPABLE, Mapping};
 use super::memory::Shortage;
@@ -47,7 +47,7 @@ impl StatusMap {
             .zip(words())
             .for_each(|(at, word)| self.words.set(at, word));
         let len = message.len() as u64;
-        self.words.write(0, &[len, hash(len, words())]);
+        self.words.write(0, &[len, Seal::of(len, words())]);
         Ok(())
     }
 
@@ -79,7 +79,7 @@ impl StatusMap {
             let size = usize::try_from(len)?;
             let words = (HEADER..self.words.len()).take(size.div_ceil(8));
             let words: Vec<_> = words.map(|at| self.words.get(at)).collect();
-            if hash(len, words.iter().copied()) == expected {
+            if Seal::of(len, words.iter().copied()) == expected {
                 return Ok(words
                     .into_iter()
                     .flat_map(u64::to_le_bytes)

@@ -1,12 +1,12 @@
-//! The hash maps that hold the zone and the cache, and typed access to any of them.
+//! The hash maps that hold the zone, and typed access to any of them.
 
 use std::collections::BTreeSet;
 use std::io;
 
 use anyhow::{Context, Result, bail};
-use aya::maps::{HashMap, IterableMap, Map, MapData, MapError};
+use aya::maps::{HashMap, Map, MapData, MapError};
 use aya::{Ebpf, Pod};
-use dnsxdp_ebpf::layout::{Answer, CacheBlock, LargeRecord, Pointer, Record};
+use dnsxdp_ebpf::layout::{Answer, LargeAnswer, LargeRecord, Pointer, Record};
 use nix::errno::Errno;
 
 pub(super) const BPF_ANY: u64 = 0;
@@ -32,18 +32,14 @@ tables! {
     "large_records": LargeRecord,
     "pointers": Pointer,
     "answers": Answer,
+    "large_answers": LargeAnswer,
     "services": u8,
-    "cache": CacheBlock,
 }
 
 /// A map from the hash of a name to a `V`.
 pub(super) struct Table<V>(pub HashMap<MapData, u64, V>);
 
 impl<V: Value> Table<V> {
-    pub fn capacity(&self) -> Result<usize> {
-        Ok(self.0.map().info()?.max_entries() as usize)
-    }
-
     /// The keys, without the repeats that `BPF_MAP_GET_NEXT_KEY` yields: it starts over if the key
     /// that it was given has been deleted.
     pub fn keys(&self) -> Result<BTreeSet<u64>> {

@@ -148,17 +148,16 @@ impl Upstream {
     }
 
     /// Says whether a watch has failed since its last proof, so that the zone may lack Services.
-    pub fn set_zone_in_doubt(&mut self, in_doubt: bool) -> Result<()> {
+    pub fn set_zone_in_doubt(&mut self, in_doubt: bool) {
         self.zone_in_doubt = in_doubt;
         if in_doubt {
-            self.cache.outdate_all(Instant::now())?;
+            self.cache.outdate_all(Instant::now());
         }
-        Ok(())
     }
 
     /// Stops serving the cached replies that a Service or an endpoint could change.
-    pub fn outdate_cache(&mut self) -> Result<()> {
-        self.cache.outdate_all(Instant::now())
+    pub fn outdate_cache(&mut self) {
+        self.cache.outdate_all(Instant::now());
     }
 
     /// Whether a Service has been set aside since the last call.
@@ -167,20 +166,19 @@ impl Upstream {
     }
 
     /// Takes the keys that a change of the cluster has touched.
-    pub fn follow(&mut self, changed: &[RecordKey], zone: &Zone) -> Result<()> {
+    pub fn follow(&mut self, changed: &[RecordKey], zone: &Zone) {
         self.audit.follow(changed, zone);
-        self.cache.outdate(changed, Instant::now())
+        self.cache.outdate(changed, Instant::now());
     }
 
     /// Drops what was concluded under the zone's old rules, which had `old_domain`.
-    pub fn restart(&mut self, old_domain: &Domain) -> Result<()> {
+    pub fn restart(&mut self, old_domain: &Domain) {
         self.filter.reset(0, 1);
         self.audit.clear_suspects();
         if self.findings.domain.as_ref() != Some(old_domain) {
             self.audit = Audit::default();
-            self.cache.clear()?;
+            self.cache.clear();
         }
-        Ok(())
     }
 
     /// Nothing is lost if the future is dropped.
@@ -201,7 +199,7 @@ impl Upstream {
 
     /// Returns whether the [`findings`](Self::findings) or the
     /// [`restrictions`](Self::restrictions) have changed.
-    pub fn step(&mut self, wake: Wake, zone: &Zone) -> Result<bool> {
+    pub fn step(&mut self, wake: Wake, zone: &Zone) -> bool {
         let now = Instant::now();
         let (mut learned, mut audited) = (false, false);
         match wake {
@@ -219,11 +217,11 @@ impl Upstream {
             Wake::Sightings(sightings) => sightings.iter().for_each(|it| self.see(it, zone, now)),
             Wake::Reply(job, reply) => {
                 audited = job.lane.purpose == Purpose::Audit;
-                self.hear(&job, reply, zone, now)?;
+                self.hear(&job, reply, zone, now);
             }
             Wake::Timer => {}
         }
-        audited |= self.run_timers(zone, now)?;
+        audited |= self.run_timers(zone, now);
         while let Some(job) = self.queue.pop(now) {
             if let Contact::Server(server) = self.findings.contact {
                 self.metrics.queries(Some(job.lane.purpose)).inc();
@@ -233,19 +231,19 @@ impl Upstream {
             }
         }
         let restricted = (learned || audited) && self.update_restrictions();
-        Ok(restricted || learned)
+        restricted || learned
     }
 
     /// Queues what one reported query calls for.
     fn see(&mut self, sighting: &Sighting, zone: &Zone, now: Instant) {
-        let Some(domain) = zone.rules().map(|rules| &rules.domain) else {
+        if zone.rules().is_none() {
             return;
-        };
+        }
         let (name, kind, interface) = (&sighting.name, sighting.kind, sighting.interface);
         let lane = |purpose| Lane { interface, purpose };
-        if self.filter.is_due(name, kind, domain) {
+        if self.filter.is_due(name, kind) {
             let lookups = Audit::lookups(name, kind, zone);
-            self.queue_for_filter(lane(Purpose::Audit), lookups, domain);
+            self.queue_for_filter(lane(Purpose::Audit), lookups);
         }
 
         let lookup = Lookup::new(name, kind);
@@ -258,7 +256,7 @@ impl Upstream {
         if !(deduced || missed) || !self.terms(zone).may_keep(&lookup) {
             return;
         }
-        if !self.cache.wants(sighting, domain, now) {
+        if !self.cache.wants(sighting, now) {
             return;
         }
         if deduced {
@@ -268,23 +266,23 @@ impl Upstream {
                 vec![kind]
             };
             let lookups = kinds.into_iter().map(|kind| Lookup::new(name, kind));
-            self.queue_for_filter(lane, lookups.collect(), domain);
+            self.queue_for_filter(lane, lookups.collect());
         } else if self.queue.has_room(lane) {
             self.queue.push(Job { lane, lookup });
         }
     }
 
     /// Queues lookups that share their place in the filter, and ends their reports.
-    fn queue_for_filter(&mut self, lane: Lane, lookups: Vec<Lookup>, domain: &Domain) {
+    fn queue_for_filter(&mut self, lane: Lane, lookups: Vec<Lookup>) {
         if self.queue.has_room(lane) {
             for lookup in lookups {
-                self.filter.mark(&lookup.name, lookup.kind, domain);
+                self.filter.mark(&lookup.name, lookup.kind);
                 self.queue.push(Job { lane, lookup });
             }
         }
     }
 
-    fn hear(&mut self, job: &Job, reply: Result<Message>, zone: &Zone, now: Instant) -> Result<()> {
+    fn hear(&mut self, job: &Job, reply: Result<Message>, zone: &Zone, now: Instant) {
         self.queue.finish(job);
         let terms = self.terms(zone);
         // A failure for an outside name says little about the cluster's DNS itself.
@@ -322,23 +320,22 @@ impl Upstream {
                 }
                 // Deduction gives this reply without an entry, and faster.
                 if denied && self.options.deduces() {
-                    self.cache.forget(&job.lookup, zone)?;
+                    self.cache.forget(&job.lookup);
                 } else {
-                    self.cache.fill(job, &reply, &terms, now)?;
+                    self.cache.fill(job, &reply, &terms, now);
                 }
             }
         }
-        Ok(())
     }
 
     /// Returns whether the audit had its turn.
-    fn run_timers(&mut self, zone: &Zone, now: Instant) -> Result<bool> {
+    fn run_timers(&mut self, zone: &Zone, now: Instant) -> bool {
         let silent = matches!(self.findings.contact, Contact::Silent(_));
         for _ in 0..BATCH {
             if self.cache.deadline().is_none_or(|due| due > now) {
                 break;
             }
-            if let Some(job) = self.cache.step(silent.then_some(self.max_stale), now)? {
+            if let Some(job) = self.cache.step(silent.then_some(self.max_stale), now) {
                 self.queue.push(job);
             }
         }
@@ -363,7 +360,7 @@ impl Upstream {
                 });
             }
         }
-        Ok(rechecks)
+        rechecks
     }
 
     fn cycle(&self) -> Duration {

@@ -49,6 +49,11 @@ impl Zone {
         zone
     }
 
+    /// About how many names have addresses.
+    pub fn size(&self) -> usize {
+        self.store.services().len() + self.store.endpoint_count()
+    }
+
     pub fn rules(&self) -> Option<&Rules> {
         self.rules.as_ref()
     }

@@ -37,6 +37,10 @@ impl Store {
         &self.services
     }
 
+    pub(super) fn endpoint_count(&self) -> usize {
+        self.slices.iter().map(|(_, it)| it.endpoints.len()).sum()
+    }
+
     pub(super) fn is_headless(&self, service: &Key) -> bool {
         self.services.get(service) == Some(&ServiceKind::Headless)
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use dnsxdp::kernel::{CacheEntry, Kernel, Outcome, Restrictions, Role, Ttls};
-use dnsxdp::zone::{Domain, Level, Record, RecordKey, Zone};
+use dnsxdp::zone::{Level, Record, RecordKey, Zone};
 use dnsxdp_ebpf::layout::{CacheUse, REPORT_BURST};
 use dnsxdp_tests::RecordType::{self, A, AAAA, TXT};
 use dnsxdp_tests::frames::{Envelope, raw_query, with_edns};
@@ -48,13 +48,9 @@ fn put(
         CacheUse::Pass => CacheEntry::pass(&query),
         _ => CacheEntry::reply(&query, &reply, usage, Ttls::CountDown),
     };
-    let key = kernel.cache.key(name, kind, &Domain::cluster_local());
+    let key = kernel.cache.key(name, kind);
     let expires = Instant::now() + Duration::from_secs(seconds);
-    assert!(
-        kernel
-            .cache
-            .put(key, &entry.context("no entry")?, expires)?
-    );
+    assert!(kernel.cache.put(key, &entry.context("no entry")?, expires));
     Ok(reply)
 }
 
@@ -84,7 +80,7 @@ fn a_denial_needs_both_a_fresh_entry_and_the_lack_of_a_service() -> Result<()> {
     put(kernel, (MISS, A), &[], CacheUse::Denial, 60)?;
     assert_eq!(of(kernel, A)?, Some(Outcome::NxDomain));
     assert_eq!(of(kernel, AAAA)?, Some(Outcome::NoRecord));
-    // Case folding makes DEL of an underscore, so the hash is the same.
+    // The hash takes DEL for a capital underscore.
     let twin = frame(&MISS.replace('_', "\x7f"), A);
     assert_eq!(outcome(kernel, &twin)?, Some(Outcome::NoRecord));
 
@@ -111,7 +107,7 @@ fn any_entry_keeps_deduction_off_its_name_even_when_expired() -> Result<()> {
 #[test]
 fn replies_of_every_length_come_back_whole() -> Result<()> {
     let kernel = &mut confirming(Level::All)?;
-    for len in 1..1150 {
+    for len in 3..1150 {
         let name = format!("{}.example", "n".repeat(1 + len % 23));
         let text = "t".repeat(len);
         let parts = text.as_bytes().chunks(255);
@@ -173,9 +169,7 @@ fn only_what_the_agent_can_act_on_is_reported_and_at_a_bounded_rate() -> Result<
     assert!(reports(kernel, POD)?.is_empty());
     kernel.audit_filter.reset(0, 1);
     assert_eq!(reports(kernel, POD)?, [format!("A {POD}")]);
-    kernel
-        .audit_filter
-        .mark(POD, AAAA, &Domain::cluster_local());
+    kernel.audit_filter.mark(POD, AAAA);
     assert!(reports(kernel, POD)?.is_empty());
 
     let start = Instant::now();

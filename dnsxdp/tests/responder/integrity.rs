@@ -1,16 +1,17 @@
-//! Collisions, torn records, full maps and a growing fast table.
+//! Collisions, torn records, full maps and maps that grow.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result};
 use dnsxdp::kernel::{Config, Inspector, Kernel, Outcome};
 use dnsxdp::zone::{Level, Record, RecordKey};
+use dnsxdp_ebpf::hash::{CASE_BITS, Seed};
 use dnsxdp_ebpf::layout;
 use dnsxdp_tests::dns::addresses;
 use dnsxdp_tests::{Bpffs, RecordType};
 
 use crate::model::{Model, PORT, name_with};
-use crate::{Entry, ask, config, frame, outcome, start};
+use crate::{Entry, ask, config, empty_fast_table, frame, outcome, start};
 
 fn set(kernel: &mut Kernel, stem: &str, v4: &[Ipv4Addr]) -> Result<()> {
     let record = Record::Addresses {
@@ -32,27 +33,23 @@ fn resolve(kernel: &mut Kernel, stem: &str) -> Result<Option<Vec<IpAddr>>> {
     Ok(reply.as_ref().map(addresses))
 }
 
-/// Two labels of 23 characters that hash alike. With the seed known, the hash can be run backwards:
-/// any change to the second word is undone by some third word, and now and then that is text.
-fn colliding_labels(seed: u64) -> [String; 2] {
-    const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
-    const INVERSE: u64 = 0xf1de_83e1_9937_733d;
-    let stir = |word: u64| {
-        let word = (word ^ seed).wrapping_mul(MULTIPLIER);
-        word ^ (word >> 32)
-    };
-    let unstir = |word: u64| (word ^ (word >> 32)).wrapping_mul(INVERSE) ^ seed;
+/// Two labels of 23 characters that hash alike if they start a name at a block's boundary. With the
+/// seed known, the hash can be run backwards: any change to the second word is undone by some third
+/// word, and now and then that is text.
+fn colliding_labels(Seed(seed): Seed) -> [String; 2] {
+    // Each of Newton's steps doubles the number of right bits.
+    let refine = |x: u64, _| x.wrapping_mul(2u64.wrapping_sub(seed.wrapping_mul(x)));
+    let inverse = (0..6).fold(seed, refine);
+    let stir = |word: u64| (word | CASE_BITS).wrapping_mul(seed).swap_bytes();
     let word = u64::from_le_bytes;
-    let start = seed
-        .wrapping_add(stir(word(*b"\x17collide")))
-        .wrapping_mul(MULTIPLIER);
-    let after = |second| start.wrapping_add(stir(second)).wrapping_mul(MULTIPLIER);
+    let after = |second| Seed(seed).add(0, [word(*b"\x17collide"), second]);
     let goal = after(word(*b"original")).wrapping_add(stir(word(*b"original")));
     let twin = (0..u64::MAX).find_map(|number| {
         // Eight letters from `b` to `q`.
         let second = word(*b"bbbbbbbb") + (number & 0x0f0f_0f0f) + ((number & 0xf0f0_f0f0) << 28);
-        let third = unstir(goal.wrapping_sub(after(second)));
-        let text = third & 0x8080_8080_8080_8080 == 0
+        let third = goal.wrapping_sub(after(second)).swap_bytes();
+        let third = third.wrapping_mul(inverse);
+        let text = third & 0xa0a0_a0a0_a0a0_a0a0 == CASE_BITS
             && third
                 .to_le_bytes()
                 .iter()
@@ -67,14 +64,15 @@ fn colliding_labels(seed: u64) -> [String; 2] {
 fn names_with_one_hash_never_get_each_others_answer() -> Result<()> {
     let config = config(Level::PodA);
     let mut kernel = start(&config)?;
-    let [one, other] = colliding_labels(config.seed).map(|label| format!("{label}.a.b.svc"));
+    let [one, other] =
+        colliding_labels(Seed::new(config.seed)).map(|label| format!("{label}.a.bb.svc"));
     let key = |stem: &str| {
         Ok::<_, anyhow::Error>(kernel.records.key(&RecordKey::Addresses(stem.parse()?)))
     };
     assert_eq!(key(&one)?, key(&other)?);
 
-    // In the fast table, in `records`, and in `large_records`.
-    for count in [1, 2, 9] {
+    // In `records` and in `large_records`. What the fast table doesn't answer is looked up there.
+    for count in [1, 9] {
         let own = |network| {
             (0..count)
                 .map(|host| Ipv4Addr::new(10, network, 0, host))
@@ -98,7 +96,8 @@ fn a_record_with_foreign_bytes_passes() -> Result<()> {
     kernel.pins.pin(&bpffs.path())?;
     Model::new().fill(&mut kernel)?;
     let maps = Inspector::open(&bpffs.path())?;
-    let key = |name: &str| maps.key(name.trim_end_matches(".cluster.local"));
+    let key = |name: &str| maps.key(name);
+    empty_fast_table(&maps)?;
 
     let (small, large) = (name_with(4, 1), name_with(28, 16));
     let mut table = maps.table::<layout::Record>("records")?;
@@ -155,7 +154,7 @@ fn nothing_is_denied_while_a_service_is_left_out() -> Result<()> {
 }
 
 #[test]
-fn no_outdated_address_survives_the_fast_tables_growth() -> Result<()> {
+fn no_outdated_address_survives_the_growth_of_the_maps() -> Result<()> {
     const NAMES: u32 = 21_000;
     let mut kernel = start(&config(Level::PodA))?;
     let stem = |number| format!("pod-{number}.a.b.svc");
@@ -167,7 +166,7 @@ fn no_outdated_address_survives_the_fast_tables_growth() -> Result<()> {
             Ipv4Addr::from(0x0c00_0000 + number),
         ],
     };
-    // Each batch crowds the table, so that some names find no slot, and the next makes it grow.
+    // Each batch makes `records` grow, and the fast table take another chunk.
     for batch in [0..9000, 9000..NAMES] {
         for number in batch.clone() {
             let first = Ipv4Addr::from(0x0a00_0000 + number);
@@ -184,6 +183,22 @@ fn no_outdated_address_survives_the_fast_tables_growth() -> Result<()> {
             resolve(&mut kernel, &stem(number))?.unwrap_or_default(),
             expected
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn no_service_is_denied_while_the_map_of_services_grows() -> Result<()> {
+    let mut kernel = start(&config(Level::Cluster))?;
+    let name = |number| format!("s{number}.ns.svc");
+    for number in 0..9000 {
+        let owner = RecordKey::Service(name(number).parse()?);
+        kernel.records.set(&owner, Some(&Record::Service))?;
+    }
+    for number in (0..9100).step_by(7) {
+        let asked = frame(&format!("{}.cluster.local", name(number)), RecordType::A);
+        let denied = outcome(&mut kernel, &asked)? == Some(Outcome::NxDomain);
+        assert_eq!(denied, number >= 9000, "{number}");
     }
     Ok(())
 }

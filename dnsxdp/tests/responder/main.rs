@@ -1,20 +1,24 @@
 //! The real programs in the real kernel, fed packets through `BPF_PROG_TEST_RUN`.
 
 mod cache;
+mod fast_table;
 mod integrity;
 mod model;
 mod properties;
 mod race;
-mod shortcut;
 mod table;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use aya::maps::Array;
 use aya::programs::{TestRun, TestRunOptions};
-use dnsxdp::kernel::{Admission, Config, Kernel, Loader, Outcome, Programs, Role, Roles};
+use dnsxdp::kernel::{
+    Admission, Config, Inspector, Kernel, Loader, Outcome, Programs, Role, Roles,
+};
 use dnsxdp::zone::{Domain, Level, ReplyStyle};
+use dnsxdp_ebpf::layout::{Group, Slot};
 use dnsxdp_tests::frames::{Envelope, judge_reply, raw_query};
 use dnsxdp_tests::{DNS_V4, DNS_V6, Message, RecordType};
 
@@ -73,6 +77,12 @@ fn admit(kernel: &mut Kernel, role: Role, mtu: u32) -> Result<()> {
             has_tc_fallback: false,
         }),
     )
+}
+
+/// Leaves the names that are there now to the hash maps, as when the fast table has no room.
+fn empty_fast_table(maps: &Inspector) -> Result<()> {
+    let mut index: Array<_, Group> = maps.map("fast_index")?;
+    Ok((0..index.len()).try_for_each(|number| index.set(number, [Slot::EMPTY; _], 0))?)
 }
 
 fn query(name: &str, kind: RecordType) -> Vec<u8> {

@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use aya::maps::{HashMap, MapData};
-use dnsxdp::kernel::{Config, Inspector, Kernel, Outcome, Programs, Records};
-use dnsxdp::zone::{Level, Record, RecordKey};
+use dnsxdp::kernel::{Config, Inspector, Kernel, Outcome, Programs, Records, Restrictions};
+use dnsxdp::zone::{Level, Record, RecordKey, Stem, Zone};
 use dnsxdp_ebpf::layout::{self, LargeRecord, Name};
 use dnsxdp_tests::{Bpffs, RecordType, seed, soak};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -16,8 +16,8 @@ use nix::unistd::{Pid, getpid};
 use crate::{Entry, config, frame, run, start};
 
 const NAMES: u8 = 4;
-/// The number of addresses in each version. These counts take a name through the fast table,
-/// `records` and `large_records`.
+/// The number of addresses in each version. These counts take a name through `records` and
+/// `large_records`.
 const COUNTS: [u8; 8] = [1, 4, 4, 2, 28, 28, 28, 9];
 
 /// Keeps this thread on the `nth` CPU that the process may use, wrapping if there are fewer.
@@ -62,7 +62,7 @@ impl Hammer {
                 .map(|address| address.octets())
                 .collect();
             (
-                maps.key(&stem),
+                maps.key(text.full),
                 layout::Record::new(text, &addresses, &[], 0),
                 LargeRecord::new(text, &addresses, &[], 0),
             )
@@ -100,9 +100,20 @@ fn write(records: &mut Records, mut hammer: Hammer, done: &AtomicBool) -> Result
         .map(service)
         .into_iter()
         .collect::<Result<Vec<_>>>()?;
+    // The fast table takes no name of a Service that has a type set aside.
+    let service = "a.b.svc".parse::<Stem>()?;
+    let service = service.split_service();
+    let restrictions = Restrictions {
+        set_aside: [(service.context("no Service")?.0, RecordType::AAAA)].into(),
+        ..Restrictions::default()
+    };
     let mut random = fastrand::Rng::with_seed(seed());
     let mut writes = 0;
     while !done.load(Ordering::Relaxed) {
+        if random.u16(..2000) == 0 {
+            let aside = random.bool().then(|| restrictions.clone());
+            records.restrict(&aside.unwrap_or_default(), &Zone::default())?;
+        }
         let name = random.usize(..owners.len());
         match random.u8(..16) {
             0 => records.set(&owners[name], None)?,

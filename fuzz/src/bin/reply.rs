@@ -1,6 +1,6 @@
 //! Feeds any bytes, as a reply of the cluster's DNS, to the code that makes a cache entry of it.
 //!
-//! Whatever becomes an entry must read back from its blocks, and the responder must serve exactly
+//! Whatever becomes an entry must read back from the fast table, and the responder must serve exactly
 //! its records, with only their order and their TTLs changed.
 #![no_main]
 #![allow(dead_code, reason = "it uses a part of each included file")]
@@ -17,7 +17,7 @@ use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::{Name, Record, RecordType};
 
 use cache_entry::{CacheEntry, Ttls};
-use frames::{Datagram, Envelope, raw_query, with_edns};
+use frames::{Checksum, Datagram, Envelope, raw_query, with_edns};
 use host::{HostMaps, Packet, Room};
 
 const NAME: &str = "www.example.com";
@@ -34,13 +34,13 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some(entry) = CacheEntry::reply(&query, &reply, CacheUse::Reply, Ttls::CountDown) else {
         return;
     };
-    let blocks = entry.to_blocks(EXPIRES, 0);
-    assert_eq!(CacheEntry::from_blocks(&blocks).as_ref(), Some(&entry));
+    let stored = entry.to_entry(EXPIRES, 0, 0);
+    assert_eq!(CacheEntry::from_entry(kind.into(), &stored).as_ref(), Some(&entry));
     assert_eq!(entry.query(), Some(query));
     check(&entry.message(7).expect("it decodes"), &reply);
 
-    let mut maps = HostMaps::new(flag::ALL_TYPES | flag::OTHER_NAMES | flag::CACHE_IN_USE);
-    maps.add_cached(NAME, kind.into(), blocks);
+    let mut maps = HostMaps::new(flag::ALL_TYPES | flag::OTHER_NAMES);
+    maps.add_entry(kind.into(), &stored);
     let asked = raw_query(NAME.split('.').map(str::as_bytes), kind.into());
     let mut packet = Packet(
         Envelope::IPV4.around(&with_edns(asked, 1232, &[])),
@@ -51,6 +51,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Some(Outcome::TooLarge) => {}
         Some(Outcome::Cached) => {
             let datagram = Datagram::decode(&packet.0).expect("a sound datagram");
+            assert_eq!(datagram.checksum, Checksum::Finished);
             check(
                 &Message::from_vec(&datagram.payload).expect("a sound message"),
                 &reply,

@@ -36,7 +36,7 @@ pub fn the_guard_is_atomic_only_for_a_real_time_kernel() -> Result<()> {
         // There is a responder for XDP, and one for tc.
         let responders = counts.iter().filter(|count| **count > 0).count();
         assert_eq!(responders, if is_atomic { 2 } else { 0 }, "{counts:?}");
-        // SRV takes the full path. If a query kept the guard, those after it on that CPU would pass.
+        // SRV needs the scratch memory. If a query kept the guard, those after it on that CPU would pass.
         let service = NAME.split_once('.').context("no dot")?.1;
         for _ in 0..20 {
             let reply = client.dns().edns(1232).ask(service, RecordType::SRV)?;

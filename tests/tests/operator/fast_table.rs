@@ -22,10 +22,11 @@ use crate::site::dnsxdp;
 
 const NAME: &str = "web-0.nginx.default.svc.cluster.local";
 const RIGHT: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 1);
-const WRONG: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 7);
+/// It has the same checksum, which an entry holds too.
+const WRONG: Ipv4Addr = Ipv4Addr::new(10, 243, 0, 2);
 
-/// The address in the slot that holds `address`. The chunk stays mapped until the suite ends.
-fn slot_with(node: &Node, address: Ipv4Addr) -> Result<&'static AtomicU32> {
+/// The address in the entry that holds `address`. The chunk stays mapped until the suite ends.
+fn entry_with(node: &Node, address: Ipv4Addr) -> Result<&'static AtomicU32> {
     const OBJ_GET: i32 = 7;
     const CHUNK: NonZero<usize> = NonZero::new(1 << 20).unwrap();
     let path = CString::new(node.pin_dir().join("fast_table_0").display().to_string())?;
@@ -41,13 +42,13 @@ fn slot_with(node: &Node, address: Ipv4Addr) -> Result<&'static AtomicU32> {
         let start = mmap(None, CHUNK, access, MapFlags::MAP_SHARED, &map, 0)?;
         slice::from_raw_parts(start.cast().as_ptr(), CHUNK.get() / 4)
     };
-    let mut addresses = words.iter().step_by(16);
+    let mut addresses = words.iter();
     let found = addresses.find(|word| word.load(SeqCst).to_le_bytes() == address.octets());
-    found.context("no slot has the address")
+    found.context("no entry has the address")
 }
 
 #[test]
-fn a_wrong_slot_is_a_difference_and_a_restart_is_none() -> Result<()> {
+fn a_wrong_entry_is_a_difference_and_a_restart_is_none() -> Result<()> {
     let node = Node::new()?;
     let client = node.add_client()?;
     let plane = ControlPlane::start(&node.netns)?;
@@ -74,7 +75,7 @@ fn a_wrong_slot_is_a_difference_and_a_restart_is_none() -> Result<()> {
     );
     run("audit")?.exits(0)?.says("1 of 1")?;
 
-    slot_with(&node, RIGHT)?.store(u32::from_le_bytes(WRONG.octets()), SeqCst);
+    entry_with(&node, RIGHT)?.store(u32::from_le_bytes(WRONG.octets()), SeqCst);
     for line in ["dump", "dump web-0.nginx.default"] {
         let dump = run(line)?.exits(0)?.says("the fast table overrides")?;
         dump.says(&format!("IN A {WRONG}"))?
@@ -89,7 +90,7 @@ fn a_wrong_slot_is_a_difference_and_a_restart_is_none() -> Result<()> {
         differences,
         json!([{"name": NAME, "type": "A", "why": why}])
     );
-    eventually("the slot is what a pod gets", || {
+    eventually("the entry is what a pod gets", || {
         let reply = client.dns().ask(NAME, RecordType::A)?;
         ensure!(dns::addresses(&reply) == [IpAddr::from(WRONG)], "{reply}");
         Ok(())

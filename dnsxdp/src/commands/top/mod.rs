@@ -83,7 +83,7 @@ fn watch(args: &Args) -> Result<ExitCode> {
         (false, false) => Mode::Lines,
     };
     let inspector = Inspector::open(&args.pinned.pins.pin_dir)?;
-    let (contents, counters) = (Contents::open(&inspector)?, inspector.counters()?);
+    let counters = inspector.counters()?;
     let mut report = pinned::report(&inspector)?;
     let mut sampler = inspector.sampler()?;
     ensure!(sampler.renew(), TAKEN_OVER);
@@ -129,7 +129,7 @@ fn watch(args: &Args) -> Result<ExitCode> {
                     &tallies,
                     rows,
                     &report,
-                    &contents,
+                    &Contents::open(&inspector)?,
                 )
             };
             if mode == Mode::Screen {

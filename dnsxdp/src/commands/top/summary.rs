@@ -94,7 +94,7 @@ impl Summary {
                     outcome: *outcome,
                     domain: &domain,
                     level: report.level,
-                    held: &contents.of(name, domain.as_str())?,
+                    held: &contents.of(name)?,
                     denies: report.denies,
                     is_full: report.usage.left_out > 0,
                 };

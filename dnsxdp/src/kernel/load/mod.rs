@@ -3,35 +3,37 @@
 mod preflight;
 mod programs;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use aya::EbpfLoader;
 use aya::maps::{Array, IterableMap};
 use aya::programs::Xdp;
 use aya_log::EbpfLogger;
-use dnsxdp_ebpf::layout::{Settings, Suffix, flag};
+use dnsxdp_ebpf::hash::Seed;
+use dnsxdp_ebpf::layout::{Group, Settings, Suffix, flag};
 use ipnet::IpNet;
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 
 use super::clock::Tick;
 use super::encode;
 use super::mapping::{Mapping, setting};
 use super::memory::Budget;
-use super::pins::Pins;
-use super::read::{CacheReader, QueryCounters};
+use super::object::Loader;
+use super::pins::{FAST_INDEX, Pins};
+use super::read::QueryCounters;
 use super::reports::{AuditFilter, ReportRing};
-use super::tables::{TABLES, Table, take_map};
-use super::write::{CacheWriter, Control, Interfaces, Records};
+use super::tables::{TABLES, take_map};
+use super::write::{
+    BpfMemory, CacheWriter, Control, FastWriter, INITIAL_ENTRIES, Interfaces, Records, SharedTable,
+    Supply, index_groups,
+};
 use crate::zone::Level;
 
 use preflight::kernel_advice;
 pub use preflight::preflight;
 pub use programs::Programs;
 use programs::program;
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/dnsxdp-programs"));
 
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a switch of its own")]
@@ -53,23 +55,6 @@ pub struct Config {
     pub seed: u64,
 }
 
-impl Config {
-    /// A table's `max_entries`. The kernel allocates a bucket of 16 bytes for each, used or not.
-    fn capacity(&self, map: &str, max_records: u32) -> u32 {
-        let share = (max_records / 8).max(max_records.min(4096));
-        match map {
-            "records" => max_records,
-            "large_records" => share,
-            "pointers" if self.level >= Level::Headless => max_records,
-            "answers" if self.level >= Level::Headless => share,
-            "services" if self.level >= Level::Cluster => share,
-            // Most entries take one block. The rest is for long names and long replies.
-            "cache" if self.level >= Level::Cluster => self.cache_size * 3 / 2 + 16,
-            _ => 1,
-        }
-    }
-}
-
 /// Everything that lives in the kernel. Nothing is attached, and nothing has a lease yet.
 pub struct Kernel {
     pub programs: Programs,
@@ -85,45 +70,20 @@ pub struct Kernel {
     pub pins: Pins,
 }
 
-#[derive(Default)]
-pub struct Loader(EbpfLoader<'static>);
-
 impl Loader {
-    /// A loader that has not read the kernel's BTF. Call it while the process has one thread.
-    ///
-    /// Each of aya's ways to an `EbpfLoader` parses `/sys/kernel/btf/vmlinux`, and `btf(None)` only
-    /// drops the result. The programs don't need it, and it would double a small agent's peak memory.
-    /// aya goes on without it if the file won't open, so `RLIMIT_NOFILE` is 0 for that one call. The
-    /// limit is the whole process's, so another thread's `open` would fail meanwhile.
-    pub fn before_any_thread() -> Result<Self> {
-        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        // `setrlimit` fails if `fs.nr_open` has been lowered below the hard limit.
-        let lowered = setrlimit(Resource::RLIMIT_NOFILE, 0, hard).is_ok();
-        let loader = Self::default();
-        if lowered {
-            setrlimit(Resource::RLIMIT_NOFILE, soft, hard)
-                .context("restoring the limit on open files")?;
-        }
-        Ok(loader)
-    }
-
-    pub fn load(self, config: &Config) -> Result<Kernel> {
-        let mut loader: EbpfLoader = self.0;
-        // The programs read no kernel structure, so they need no CO-RE relocation.
-        loader.btf(None);
-        let log_passes = u8::from(config.log_passes);
-        loader.override_global("LOG_PASSES", &log_passes, true);
-        let preemptible = u8::from(preflight::may_be_real_time());
-        loader.override_global("PREEMPTIBLE", &preemptible, true);
-        let has_cache = config.level >= Level::Cluster;
-        let budget = Budget::new(config.max_records, config.cache_size * u32::from(has_cache));
-        for map in TABLES {
-            loader.map_max_entries(map, config.capacity(map, budget.max_records));
-        }
+    pub fn load(mut self, config: &Config) -> Result<Kernel> {
+        self.switch("LOG_PASSES", config.log_passes);
+        self.switch("PREEMPTIBLE", preflight::may_be_real_time());
+        let cache_size = config.cache_size * u32::from(config.level >= Level::Cluster);
+        let budget = Budget::new(config.max_records, cache_size);
+        let groups = index_groups(budget.max_records, cache_size);
+        let entries = budget.max_records.min(INITIAL_ENTRIES);
+        let mut sizes: Vec<_> = TABLES.iter().map(|map| (*map, entries)).collect();
+        sizes.push((FAST_INDEX, groups.try_into()?));
         // Before Linux 5.11, maps count toward this limit. If it stays too low, loading says so.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
-        let mut ebpf = loader.load(OBJECT).with_context(|| {
-            let needs = "this needs the BPF capability, and memory for --max-records";
+        let mut ebpf = self.open(&sizes).with_context(|| {
+            let needs = "this needs the BPF capability, and some MiB of memory";
             format!("creating the BPF maps: {needs}; {}", kernel_advice())
         })?;
         let tc_responder = programs::load(&mut ebpf, config)?;
@@ -134,7 +94,8 @@ impl Loader {
 
         let settings: Array<_, Settings> = take_map(&mut ebpf, "settings")?;
         let settings = Arc::new(Mapping::new::<Settings>(settings.map())?);
-        settings.set(setting!(seed), config.seed);
+        let seed = Seed::new(config.seed);
+        settings.set(setting!(seed), seed.0);
         settings.set_flag(flag::ALL_TYPES, config.level >= Level::Headless);
         settings.set_flag(flag::OTHER_NAMES, config.level == Level::All);
         let tick = Tick::measure()?;
@@ -146,21 +107,23 @@ impl Loader {
         let arpa = Suffix::new(&encode::name("arpa")).context("`arpa` fits")?;
         settings.write(setting!(arpa), &arpa);
 
+        let index: Array<_, Group> = take_map(&mut ebpf, FAST_INDEX)?;
+        let index = Mapping::new::<Group>(index.map())?;
+        let memory = BpfMemory::take(&mut ebpf, settings.clone(), pins.clone(), budget.clone())?;
+        let fast = SharedTable::new(FastWriter::new(memory, index, seed, cache_size));
+        let supply = Supply {
+            loader: Arc::new(Mutex::new(self)),
+            pins: pins.clone(),
+            budget: budget.clone(),
+        };
         let dns_map = take_map(&mut ebpf, "dns_addresses")?;
         Ok(Kernel {
             interfaces: Interfaces::new(&mut ebpf, settings.clone())?,
             control: Control::new(settings.clone(), clock, dns_map, &config.allow_from)?,
-            cache: CacheWriter::new(
-                CacheReader {
-                    table: Table(take_map(&mut ebpf, "cache")?),
-                    settings: settings.clone(),
-                    tick,
-                },
-                budget.clone(),
-            ),
+            cache: CacheWriter::new(fast.clone(), settings.clone(), tick, cache_size, budget),
             reports: ReportRing(take_map(&mut ebpf, "reports")?),
             audit_filter: AuditFilter(settings.clone()),
-            records: Records::new(&mut ebpf, settings, config.seed, &pins, budget)?,
+            records: Records::new(&mut ebpf, settings, fast, &supply)?,
             counters: QueryCounters(take_map(&mut ebpf, "counters")?),
             log: EbpfLogger::init(&mut ebpf)?,
             pins,

@@ -43,8 +43,8 @@ impl Shortage {
 /// The account that the maps' writers share. Without a limit it refuses nothing.
 #[derive(Clone)]
 pub(super) struct Budget {
-    /// `--max-records`, or less if the limit could never hold so many. A table's buckets are
-    /// allocated at once, and 500,000 records' would take 19 MiB.
+    /// `--max-records`, or less if the limit could never hold so many. The fast table's index is
+    /// sized by it.
     pub max_records: u32,
     /// What a full table is short of.
     pub when_full: Shortage,

@@ -1,23 +1,23 @@
 //! Reads records back out of the maps.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use dnsxdp_ebpf::layout::{
-    self, Addresses, Answer, CacheUse, Head, LargeRecord, Pointer, Prebuilt, answer_key,
+    self, Addresses, Answer, CacheUse, Entry, EntryKey, LargeAnswer, LargeRecord, Pointer,
+    Prebuilt, answer_key,
 };
-use dnsxdp_ebpf::responder::{TYPE_PTR, TYPE_SRV};
+use dnsxdp_ebpf::responder::{RECORD_HEADER, TYPE_PTR, TYPE_SRV};
 use hickory_proto::op::Message;
 use hickory_proto::rr::RecordType;
 
-use super::fast_table;
 use super::inspector::Inspector;
 use crate::kernel::encode;
+use crate::kernel::fast_table::FastTable;
 use crate::kernel::pins::FAST_TABLE;
 use crate::kernel::tables::{Table, Value};
-use crate::zone::Domain;
 
 /// The records of one name and type, and the element that holds them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,15 +53,18 @@ pub struct CachedReply {
     /// With the TTLs that a client would get now.
     pub reply: Message,
     pub left: Duration,
-    pub key: u64,
 }
 
+/// The maps as they were pinned when it was opened. The agent replaces a map that is full, so open it
+/// anew for each look.
 pub struct Contents<'a> {
     inspector: &'a Inspector,
     small: Table<layout::Record>,
     large: Table<LargeRecord>,
     pointers: Table<Pointer>,
     answers: Table<Answer>,
+    large_answers: Table<LargeAnswer>,
+    fast: FastTable,
 }
 
 impl<'a> Contents<'a> {
@@ -72,30 +75,37 @@ impl<'a> Contents<'a> {
             large: open(inspector)?,
             pointers: open(inspector)?,
             answers: open(inspector)?,
+            large_answers: open(inspector)?,
+            fast: inspector.fast_table()?,
         })
     }
 
     /// Every record set, ordered so that the names under one Service stand together.
-    pub fn all(&self, domain: &str) -> Result<Vec<RecordSet>> {
+    pub fn all(&self) -> Result<Vec<RecordSet>> {
         let mut sets = Vec::new();
-        let slots = fast_table::all(self.inspector)?.into_iter();
-        let mut slots: HashMap<_, _> = slots
-            .map(|(stem, head)| (self.inspector.key(&stem), (stem, head)))
+        let entries = self
+            .fast
+            .all()
+            .filter(|it| it.0.kind() == EntryKey::ADDRESSES);
+        let mut entries: HashMap<_, _> = entries
+            .map(|(_, entry)| (self.fast.seed.hash(entry.name()), entry))
             .collect();
         let mut keys = self.small.keys()?;
-        keys.extend(slots.keys());
+        keys.extend(entries.keys());
         for key in keys {
             let mut own = self.addresses(key)?;
-            if let Some((stem, head)) = slots.remove(&key) {
-                let name = format!("{stem}.{domain}");
-                self.add_slot(&mut own, &name, key, head);
-                // The name may have changed since its slot was read.
+            if let Some(entry) = entries.remove(&key) {
+                self.add_entry(&mut own, key, &entry);
+                // The name may have changed since its entry was read.
                 if own.iter().any(|set| set.source == Source::FastTable) {
-                    own = self.of(&name, domain)?;
+                    own = self.of(&encode::dotted(entry.name()))?;
                     own.retain(|set| set.kind.is_ip_addr());
                 }
             }
             sets.extend(own);
+        }
+        for key in self.large_answers.keys()? {
+            sets.extend(self.large_answers.prebuilt(key)?);
         }
         for key in self.pointers.keys()? {
             sets.extend(self.pointers.prebuilt(key)?);
@@ -108,19 +118,16 @@ impl<'a> Contents<'a> {
     }
 
     /// The record sets of `name`, which is fully qualified and in lower case.
-    pub fn of(&self, name: &str, domain: &str) -> Result<Vec<RecordSet>> {
-        let stem = |suffix| name.strip_suffix(suffix)?.strip_suffix('.');
-        let Some(stem) = stem(domain).or(stem("arpa")) else {
-            return Ok(Vec::new());
-        };
-        let key = self.inspector.key(stem);
+    pub fn of(&self, name: &str) -> Result<Vec<RecordSet>> {
+        let key = self.inspector.key(name);
         let mut sets = self.addresses(key)?;
-        if let Some(head) = fast_table::find(self.inspector, stem)? {
-            self.add_slot(&mut sets, &format!("{stem}.{domain}"), key, head);
+        if let Some((_, entry)) = self.fast.find(EntryKey::new(key, EntryKey::ADDRESSES)) {
+            self.add_entry(&mut sets, key, &entry);
         }
         sets.extend(self.pointers.prebuilt(key)?);
         for kind in [TYPE_SRV, TYPE_PTR] {
             sets.extend(self.answers.prebuilt(answer_key(key, kind))?);
+            sets.extend(self.large_answers.prebuilt(answer_key(key, kind))?);
         }
         // Another name may have the same hash.
         sets.retain(|set| set.name == name);
@@ -134,19 +141,18 @@ impl<'a> Contents<'a> {
 
     /// The cached replies that are in force: those that have not expired and, of the denials, those
     /// of names whose Service doesn't exist. They are ordered like [`all`](Self::all).
-    pub fn cached(&self, domain: &Domain) -> Result<Vec<CachedReply>> {
+    pub fn cached(&self) -> Result<Vec<CachedReply>> {
         let services = open::<u8>(self.inspector)?;
         let mut replies = Vec::new();
-        for (key, cached) in self.inspector.cache()?.all()? {
+        let entries = self.fast.all();
+        for cached in entries.filter_map(|(key, entry)| self.inspector.cached(key, &entry)) {
             let seconds = cached.left.as_millis().div_ceil(1000).try_into()?;
             let (Some(reply), Some(query)) = (cached.entry.message(seconds), cached.entry.query())
             else {
                 continue;
             };
             let name = query.name().to_ascii().trim_end_matches('.').to_owned();
-            let service = domain.stem_of(&name).map(|stem| stem.last_labels(3));
-            let service = service.map(|stem| services.get(self.inspector.key(stem.as_str())));
-            let has_service = service.transpose()?.flatten().is_some();
+            let has_service = services.get(cached.service)?.is_some();
             let overruled = cached.entry.usage() == CacheUse::Denial && has_service;
             if !overruled && !cached.left.is_zero() {
                 let (kind, left) = (query.query_type(), cached.left);
@@ -155,7 +161,6 @@ impl<'a> Contents<'a> {
                     kind,
                     reply,
                     left,
-                    key,
                 });
             }
         }
@@ -168,15 +173,14 @@ impl<'a> Contents<'a> {
         Ok(replies)
     }
 
-    /// Adds what a slot says to what `records` holds under the same key.
-    fn add_slot(&self, sets: &mut Vec<RecordSet>, name: &str, key: u64, head: Head) {
-        let a = (
-            RecordType::A,
-            vec![Ipv4Addr::from(head.address()).to_string()],
-        );
-        // A slot that says "has IPv6" leaves AAAA to `records`.
-        let aaaa = (!head.has_ipv6()).then_some((RecordType::AAAA, Vec::new()));
-        for (kind, data) in [a].into_iter().chain(aaaa) {
+    /// Adds what an entry of the fast table says to what `records` holds under the same key.
+    fn add_entry(&self, sets: &mut Vec<RecordSet>, key: u64, entry: &Entry) {
+        let name = &*encode::dotted(entry.name());
+        let families = [
+            (RecordType::A, addresses_in::<4>(entry.records(0))),
+            (RecordType::AAAA, addresses_in::<16>(entry.records(1))),
+        ];
+        for (kind, data) in families {
             let is_same =
                 |set: &&mut RecordSet| (&*set.name, set.kind, &set.data) == (name, kind, &data);
             match sets.iter_mut().find(is_same) {
@@ -206,6 +210,17 @@ impl<'a> Contents<'a> {
             None => Vec::new(),
         })
     }
+}
+
+/// The addresses of `N` bytes that end each of these records.
+fn addresses_in<const N: usize>(records: &[u8]) -> Vec<String>
+where
+    IpAddr: From<[u8; N]>,
+{
+    let addresses = records
+        .chunks(RECORD_HEADER + N)
+        .filter_map(<[u8]>::last_chunk);
+    addresses.map(|it| IpAddr::from(*it).to_string()).collect()
 }
 
 fn open<V: Value>(inspector: &Inspector) -> Result<Table<V>> {

@@ -7,18 +7,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use aya::Pod;
 use aya::maps::{HashMap, Map, MapData, MapError};
-use dnsxdp_ebpf::layout::{self, Settings};
+use dnsxdp_ebpf::layout::{Chunk, Entry, EntryKey, Group, Settings};
 
-use super::cache::CacheReader;
+use super::cache::Cached;
 use super::counters::QueryCounters;
 use super::sampler::Sampler;
 use crate::kernel::clock::Tick;
-use crate::kernel::encode;
+use crate::kernel::fast_table::FastTable;
 use crate::kernel::mapping::{Mapping, setting};
 use crate::kernel::pin_dir::{RESTORE_INTERVAL, is_locked};
-use crate::kernel::pins::STATUS;
+use crate::kernel::pins::{FAST_INDEX, STATUS, chunk_pin};
 use crate::kernel::status_map::StatusMap;
-use crate::kernel::tables::Table;
 
 const ENDED: &str = "the agent has ended or restarted meanwhile: run the command again";
 
@@ -92,11 +91,6 @@ impl Inspector {
         self.settings.get(setting!(ttl)).try_into().unwrap_or(0)
     }
 
-    /// One less than the number of the fast table's chunks.
-    pub(super) fn chunk_mask(&self) -> u64 {
-        self.settings.get(setting!(chunk_mask))
-    }
-
     pub fn status_map(&self) -> Result<StatusMap> {
         StatusMap::open(&self.pin(STATUS)?)
     }
@@ -105,9 +99,9 @@ impl Inspector {
         self.map("counters").map(QueryCounters)
     }
 
-    /// The key of a dotted name without the cluster's domain, or without `arpa`.
-    pub fn key(&self, stem: &str) -> u64 {
-        layout::key(self.settings.get(setting!(seed)), &encode::labels(stem))
+    /// The key of a whole dotted name.
+    pub fn key(&self, name: &str) -> u64 {
+        self.settings.hash(name)
     }
 
     /// Opens one of the tables, whose values are of type `V`.
@@ -115,12 +109,20 @@ impl Inspector {
         self.map(name)
     }
 
-    pub fn cache(&self) -> Result<CacheReader> {
-        Ok(CacheReader {
-            table: Table(self.table("cache")?),
-            settings: self.settings.clone(),
-            tick: self.tick,
+    /// The fast table, with the chunks that it has now.
+    pub(super) fn fast_table(&self) -> Result<FastTable> {
+        let chunk = |number| Mapping::new::<Chunk>(&self.pin(&chunk_pin(number))?);
+        let chunks = 0..self.settings.get(setting!(chunks)).try_into()?;
+        Ok(FastTable {
+            seed: self.settings.seed(),
+            groups: usize::try_from(self.settings.get(setting!(group_mask)))? + 1,
+            index: Mapping::new::<Group>(&self.pin(FAST_INDEX)?)?,
+            chunks: chunks.map(chunk).collect::<Result<_>>()?,
         })
+    }
+
+    pub(super) fn cached(&self, key: EntryKey, entry: &Entry) -> Option<Cached> {
+        Cached::of(key, entry, self.tick, self.tick.estimate(&self.settings))
     }
 
     /// Takes the ring over from any other sampler, such as a `dnsxdp top` that was left running.
@@ -139,7 +141,7 @@ impl Inspector {
         map
     }
 
-    fn map<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
+    pub fn map<T: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<T> {
         let map = Map::from_map_data(self.pin(name)?)?;
         T::try_from(map).with_context(|| {
             format!(

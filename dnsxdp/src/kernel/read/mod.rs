@@ -3,11 +3,10 @@
 mod cache;
 mod contents;
 mod counters;
-mod fast_table;
 mod inspector;
 mod sampler;
 
-pub use cache::{CacheReader, Cached};
+pub use cache::Cached;
 pub use contents::{CachedReply, Contents, RecordSet, Source};
 pub use counters::{Counts, QueryCounters};
 pub use inspector::Inspector;

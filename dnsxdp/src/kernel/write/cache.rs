@@ -1,84 +1,98 @@
-//! Writes `cache`. What to keep, and for how long, is for `upstream` to decide.
+//! Writes the cache's entries into the fast table. What to keep, and for how long, is for `upstream`
+//! to decide.
 
-use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
-use dnsxdp_ebpf::layout::{block_key, flag};
+use dnsxdp_ebpf::layout::{Entry, EntryKey};
+use hickory_proto::rr::RecordType;
 
+use super::fast_table::SharedTable;
 use crate::kernel::cache_entry::CacheEntry;
+use crate::kernel::clock::Tick;
+use crate::kernel::encode;
+use crate::kernel::mapping::{Mapping, setting};
 use crate::kernel::memory::Budget;
-use crate::kernel::read::CacheReader;
-use crate::kernel::tables::BPF_ANY;
+use crate::kernel::read::Cached;
 
-/// An error from any method means that an outdated entry may be left, so the agent must exit.
+/// What the entries may take on average. A denial takes about 13 blocks, and the longest reply 95.
+const BLOCKS_PER_ENTRY: usize = 20;
+
 pub struct CacheWriter {
-    reader: CacheReader,
-    entries: usize,
+    table: SharedTable,
+    settings: Arc<Mapping>,
+    tick: Tick,
+    max_blocks: usize,
     budget: Budget,
 }
 
-impl Deref for CacheWriter {
-    type Target = CacheReader;
-
-    fn deref(&self) -> &CacheReader {
-        &self.reader
-    }
-}
-
 impl CacheWriter {
-    pub(in crate::kernel) fn new(reader: CacheReader, budget: Budget) -> Self {
+    pub(in crate::kernel) fn new(
+        table: SharedTable,
+        settings: Arc<Mapping>,
+        tick: Tick,
+        cache_size: u32,
+        budget: Budget,
+    ) -> Self {
         Self {
-            reader,
-            entries: 0,
+            table,
+            settings,
+            tick,
+            // Even the smallest cache has room for a few of the longest replies.
+            max_blocks: (cache_size as usize + 16) * BLOCKS_PER_ENTRY,
             budget,
         }
     }
 
-    /// Adds or replaces an entry. Returns false if there is no room, and then `key` has none.
-    pub fn put(&mut self, key: u64, entry: &CacheEntry, expires: Instant) -> Result<bool> {
-        let old = self.table.get(key)?;
-        // The estimate may be a jiffy ahead.
-        let now = self.tick.estimate(&self.settings) - 1;
-        let left = self
-            .tick
-            .count(expires.saturating_duration_since(Instant::now()));
-        let blocks = entry.to_blocks(now + left, old.map_or(0, |old| old.used));
-        self.set_entries(self.entries + usize::from(old.is_none()));
-        // The first block comes last, so that the responder finds a new entry only when it is whole.
-        let mut numbered = blocks.iter().enumerate().rev();
-        let table = &mut self.reader.table;
-        let stored = numbered.all(|(at, it)| table.insert(block_key(key, at), it, BPF_ANY).is_ok());
-        let written = old
-            .map_or(0, |old| CacheEntry::block_count(&old))
-            .max(blocks.len());
-        self.remove_blocks(key, if stored { blocks.len() } else { 0 }, written)?;
-        Ok(stored)
+    /// The key under which the responder looks for `name`, which is whole and in lower case.
+    pub fn key(&self, name: &str, kind: RecordType) -> EntryKey {
+        EntryKey::new(self.settings.hash(name), kind.into())
     }
 
-    pub fn remove(&mut self, key: u64) -> Result<()> {
-        match self.table.get(key)? {
-            Some(first) => self.remove_blocks(key, 0, CacheEntry::block_count(&first)),
-            None => Ok(()),
-        }
+    pub fn get(&self, key: EntryKey) -> Option<Cached> {
+        let now = self.tick.estimate(&self.settings);
+        Cached::of(key, &self.find(key)?, self.tick, now)
+    }
+
+    /// Adds or replaces an entry. Returns false if there is no room, and then `key` has none.
+    pub fn put(&mut self, key: EntryKey, entry: &CacheEntry, expires: Instant) -> bool {
+        // The estimate may be a jiffy ahead.
+        let now = self.tick.estimate(&self.settings) - 1;
+        let left = expires.saturating_duration_since(Instant::now());
+        let service = self.service_key(entry.name());
+        let entry = entry.to_entry(now + self.tick.count(left), self.last_use(key), service);
+        let old = self.find(key).map_or(0, |old| old.blocks());
+        let fits = self.table.lock().cache.blocks - old + entry.blocks() <= self.max_blocks;
+        self.set(key, Some(&entry).filter(|_| fits))
+    }
+
+    pub fn remove(&mut self, key: EntryKey) {
+        self.set(key, None);
     }
 
     /// When a query last found the entry, on a scale of its own. Zero if none has.
-    pub fn last_use(&self, key: u64) -> u64 {
-        self.table.0.get(&key, 0).map_or(0, |first| first.used)
+    pub fn last_use(&self, key: EntryKey) -> u64 {
+        let terms = self.find(key).and_then(|entry| entry.terms());
+        terms.map_or(0, |terms| terms.used)
     }
 
-    fn remove_blocks(&mut self, key: u64, from: usize, to: usize) -> Result<()> {
-        for index in from..to {
-            self.reader.table.remove(block_key(key, index))?;
-        }
-        self.set_entries(self.entries - usize::from(from == 0));
-        Ok(())
+    fn find(&self, key: EntryKey) -> Option<Entry> {
+        self.table.lock().table.find(key).map(|(_, entry)| entry)
     }
 
-    fn set_entries(&mut self, entries: usize) {
-        self.entries = entries;
-        self.budget.set_cached(entries);
-        self.settings.set_flag(flag::CACHE_IN_USE, entries != 0);
+    fn set(&mut self, key: EntryKey, entry: Option<&Entry>) -> bool {
+        let mut table = self.table.lock();
+        let stored = table.set(key, entry);
+        self.budget.set_cached(table.cache.entries);
+        stored
+    }
+
+    /// The hash of the cluster's domain and the three labels before it, as far as `name` has them.
+    fn service_key(&self, name: &[u8]) -> u64 {
+        let domain = self.settings.get(setting!(domain.len)).try_into();
+        let stem = &name[..name.len().saturating_sub(domain.unwrap_or(0))];
+        let lengths: Vec<_> = encode::labels(stem).map(|it| it.len() + 1).collect();
+        let start: usize = lengths.iter().rev().skip(3).sum();
+        self.settings.seed().hash(&name[start..])
     }
 }

@@ -10,5 +10,7 @@ mod table;
 
 pub use cache::CacheWriter;
 pub use control::{Control, Roles};
+pub(super) use fast_table::{BpfMemory, FastWriter, SharedTable, index_groups};
 pub use interfaces::{Admission, Interfaces};
 pub use records::{Records, Restrictions};
+pub(super) use table::{INITIAL_ENTRIES, Supply};

@@ -7,22 +7,20 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use dnsxdp_ebpf::layout::{
-    self, Answer, Head, LargeRecord, Name, Pointer, Slot, Suffix, flag, type_bit,
+    self, Answer, Entry, EntryKey, LargeAnswer, LargeRecord, Name, Pointer, Suffix, flag, type_bit,
 };
-use dnsxdp_ebpf::responder::{TYPE_A, TYPE_PTR, TYPE_SRV};
+use dnsxdp_ebpf::responder::{TYPE_PTR, TYPE_SRV};
 use hickory_proto::rr::RecordType;
 
-use super::fast_table::{BpfMemory, FastTable};
+use super::fast_table::SharedTable;
 use super::services::Services;
-use super::table::{Occupancy, TableWriter};
+use super::table::{Occupancy, Supply, TableWriter};
 use crate::k8s::objects::Key;
 use crate::kernel::encode::{self, Body};
 use crate::kernel::mapping::{Mapping, setting};
 use crate::kernel::memory::Budget;
-use crate::kernel::pins::{FAST_TABLE, Pins};
 use crate::kernel::status_map::Usage;
-use crate::kernel::tables::take_map;
-use crate::zone::{Domain, Record, RecordKey, ReplyStyle, Stem, Zone, reverse_name};
+use crate::zone::{Domain, Record, RecordKey, ReplyStyle, Stem, Zone};
 
 /// What the audit keeps the responder from serving.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,14 +35,14 @@ pub struct Restrictions {
 /// record may be left in the kernel, so the agent must exit.
 pub struct Records {
     settings: Arc<Mapping>,
-    seed: u64,
     domain: Domain,
     ttl: u32,
-    fast: FastTable<BpfMemory>,
+    fast: SharedTable,
     small: TableWriter<layout::Record>,
     large: TableWriter<LargeRecord>,
     pointers: TableWriter<Pointer>,
     answers: TableWriter<Answer>,
+    large_answers: TableWriter<LargeAnswer>,
     services: Services,
     budget: Budget,
     set_aside: BTreeSet<(Key, RecordType)>,
@@ -54,31 +52,24 @@ impl Records {
     pub(in crate::kernel) fn new(
         ebpf: &mut Ebpf,
         settings: Arc<Mapping>,
-        seed: u64,
-        pins: &Pins,
-        budget: Budget,
+        fast: SharedTable,
+        supply: &Supply,
     ) -> Result<Self> {
-        let memory = BpfMemory {
-            settings: settings.clone(),
-            chunks: take_map(ebpf, FAST_TABLE)?,
-            pins: pins.clone(),
-            budget: budget.clone(),
-        };
         Ok(Self {
-            seed,
             domain: Domain::cluster_local(),
             ttl: 0,
-            fast: FastTable::new(memory, seed)?,
-            small: TableWriter::take(ebpf, &budget)?,
-            large: TableWriter::take(ebpf, &budget)?,
-            pointers: TableWriter::take(ebpf, &budget)?,
-            answers: TableWriter::take(ebpf, &budget)?,
+            fast,
+            small: TableWriter::take(ebpf, supply)?,
+            large: TableWriter::take(ebpf, supply)?,
+            pointers: TableWriter::take(ebpf, supply)?,
+            answers: TableWriter::take(ebpf, supply)?,
+            large_answers: TableWriter::take(ebpf, supply)?,
             // All denials depend on every Service being there.
             services: Services::new(
                 settings.clone(),
-                TableWriter::take(ebpf, &budget)?.essential(),
+                TableWriter::take(ebpf, supply)?.essential(),
             ),
-            budget,
+            budget: supply.budget.clone(),
             set_aside: BTreeSet::new(),
             settings,
         })
@@ -90,6 +81,7 @@ impl Records {
             &self.large.occupancy,
             &self.pointers.occupancy,
             &self.answers.occupancy,
+            &self.large_answers.occupancy,
             &self.services.table.occupancy,
         ]
         .into_iter()
@@ -100,8 +92,6 @@ impl Records {
     pub fn configure(&mut self, domain: &Domain, style: &ReplyStyle) -> Result<()> {
         let suffix = Suffix::new(&encode::name(domain.as_str()));
         let suffix = suffix.context("the cluster's domain is longer than 126 characters")?;
-        self.settings
-            .set_flag(flag::NO_SHORTCUT, suffix.defeats_shortcut());
         self.settings.write(setting!(domain), &suffix);
         // The responder reads 16 bits of a TTL, and a lower TTL is never wrong.
         let [ttl, negative_ttl] = [style.ttl, style.negative_ttl].map(|it| it.min(u16::MAX.into()));
@@ -160,20 +150,15 @@ impl Records {
         }
     }
 
-    /// The map key of `owner`: the hash of its stem.
+    /// The map key of `owner`: the hash of its name.
     pub fn key(&self, owner: &RecordKey) -> u64 {
-        let hash = |stem: &str| layout::key(self.seed, &encode::labels(stem));
-        match owner {
-            RecordKey::Service(stem) | RecordKey::Addresses(stem) | RecordKey::Srv(stem) => {
-                hash(stem.as_str())
-            }
-            RecordKey::Ptr(address) => hash(without_arpa(&reverse_name(*address))),
-        }
+        self.settings.hash(&owner.name(&self.domain))
     }
 
     /// Gives `owner` this record, or none.
     pub fn set(&mut self, owner: &RecordKey, record: Option<&Record>) -> Result<()> {
-        self.set_under(self.key(owner), owner, record)
+        let name = owner.name(&self.domain);
+        self.set_under(self.settings.hash(&name), &name, owner, record)
     }
 
     /// Makes the maps hold the zone and nothing else. A name that stays is served throughout.
@@ -181,6 +166,9 @@ impl Records {
         let was_empty = self
             .tables()
             .all(|it| it.len == 0 && it.left_out.is_empty());
+        let size = zone.size();
+        self.small.expected = size;
+        self.pointers.expected = size;
         let mut kept: [Vec<u64>; 4] = Default::default();
         let [services, addresses, pointers, answers] = &mut kept;
         self.set_each(zone, |_, owner, key| {
@@ -204,11 +192,12 @@ impl Records {
         }
         let [services, addresses, pointers, answers] = &kept;
         for key in self.small.retain(addresses)? {
-            self.fast.remove(key);
+            self.set_fast(key, None);
         }
         self.large.retain(addresses)?;
         self.pointers.retain(pointers)?;
         self.answers.retain(answers)?;
+        self.large_answers.retain(answers)?;
         self.services.retain(services)
     }
 
@@ -217,9 +206,10 @@ impl Records {
     pub fn fit_memory(&mut self) -> Result<()> {
         let mut excess = self.budget.excess();
         self.pointers.evict(&mut excess)?;
+        self.large_answers.evict(&mut excess)?;
         self.answers.evict(&mut excess)?;
         for key in self.small.evict(&mut excess)? {
-            self.fast.remove(key);
+            self.set_fast(key, None);
             self.large.remove(key)?;
         }
         Ok(())
@@ -233,7 +223,10 @@ impl Records {
     /// Writes the records that were left out for lack of room.
     pub fn heal(&mut self, zone: &Zone) -> Result<()> {
         self.set_each(zone, |maps, owner, key| {
-            let lacks_answer = |kind| maps.answers.should_retry(layout::answer_key(key, kind));
+            let lacks_answer = |kind| {
+                let key = layout::answer_key(key, kind);
+                maps.answers.should_retry(key) || maps.large_answers.should_retry(key)
+            };
             match owner {
                 RecordKey::Service(_) => maps.services.table.should_retry(key),
                 RecordKey::Addresses(_) => {
@@ -252,23 +245,29 @@ impl Records {
     ) -> Result<()> {
         let mut result = Ok(());
         zone.for_each(|owner, record| {
-            let key = self.key(&owner);
+            let name = owner.name(&self.domain);
+            let key = self.settings.hash(&name);
             if result.is_ok() && choose(self, &owner, key) {
-                result = self.set_under(key, &owner, Some(&record));
+                result = self.set_under(key, &name, &owner, Some(&record));
             }
         });
         result
     }
 
-    fn set_under(&mut self, key: u64, owner: &RecordKey, record: Option<&Record>) -> Result<()> {
-        let full = owner.name(&self.domain);
+    fn set_under(
+        &mut self,
+        key: u64,
+        full: &str,
+        owner: &RecordKey,
+        record: Option<&Record>,
+    ) -> Result<()> {
         let stem = match owner {
             RecordKey::Service(stem) | RecordKey::Addresses(stem) | RecordKey::Srv(stem) => {
                 stem.as_str()
             }
-            RecordKey::Ptr(_) => without_arpa(&full),
+            RecordKey::Ptr(_) => full.strip_suffix(".arpa").unwrap_or(full),
         };
-        let name = Name { full: &full, stem };
+        let name = Name { full, stem };
         match (owner, record) {
             (RecordKey::Service(stem), Some(_)) => {
                 self.services.insert(key, stem);
@@ -282,14 +281,14 @@ impl Records {
                 self.set_addresses(key, name, v4, v6, aside)
             }
             (RecordKey::Addresses(_), _) => {
-                self.fast.remove(key);
+                self.set_fast(key, None);
                 self.small.remove(key)?;
                 self.large.remove(key)
             }
             (RecordKey::Srv(stem), Some(Record::Srv { targets, extra }))
                 if !self.is_set_aside(stem, RecordType::SRV) =>
             {
-                let body = Body::srv(&full, targets, extra, &self.domain, self.ttl);
+                let body = Body::srv(full, targets, extra, &self.domain, self.ttl);
                 self.set_answer(key, TYPE_SRV, name, body)
             }
             (RecordKey::Srv(_), _) => self.set_answer(key, TYPE_SRV, name, None),
@@ -325,15 +324,16 @@ impl Records {
         if !is_large || !stored {
             self.large.remove(key)?;
         }
-        match (&v4[..], encode::slot_stem(&encode::labels(name.stem))) {
-            (&[address], Some(stem)) if stored && set_aside & type_bit(TYPE_A) == 0 => {
-                // A slot that says "has IPv6" leaves AAAA to `records`.
-                let Head(head) = Head::new(key, address, !v6.is_empty() || set_aside != 0);
-                self.fast.set(key, &Slot { head, stem });
-            }
-            _ => self.fast.remove(key),
-        }
+        // The fast table has no way to say that one type is set aside.
+        let entry = (stored && set_aside == 0)
+            .then(|| Entry::of_addresses(&encode::name(name.full), &v4, &v6, self.ttl));
+        self.set_fast(key, entry.as_ref());
         Ok(())
+    }
+
+    /// A name that finds no room in the fast table is answered from `records`.
+    fn set_fast(&self, key: u64, entry: Option<&Entry>) {
+        (self.fast.lock()).set(EntryKey::new(key, EntryKey::ADDRESSES), entry);
     }
 
     fn set_pointer(&mut self, key: u64, name: Name, body: Option<Body>) -> Result<()> {
@@ -351,13 +351,23 @@ impl Records {
     /// A body that is too long for any reply is removed, so its queries pass.
     fn set_answer(&mut self, key: u64, kind: u16, name: Name, body: Option<Body>) -> Result<()> {
         let key = layout::answer_key(key, kind);
-        match body.and_then(|body| Answer::new(name, body.answers, body.additional, &body.bytes)) {
-            Some(answer) => self.answers.set(key, &answer).map(drop),
-            None => self.answers.remove(key),
+        let parts = body
+            .as_ref()
+            .map(|it| (it.answers, it.additional, &it.bytes));
+        let small = parts.and_then(|(a, b, bytes)| Answer::new(name, a, b, bytes));
+        let large = (parts.filter(|_| small.is_none()))
+            .and_then(|(a, b, bytes)| LargeAnswer::new(name, a, b, bytes));
+        // The responder tries `answers` first, so in this order it finds one of them throughout.
+        if let Some(large) = &large {
+            self.large_answers.set(key, large)?;
         }
+        match &small {
+            Some(small) => _ = self.answers.set(key, small)?,
+            None => self.answers.remove(key)?,
+        }
+        if large.is_none() {
+            self.large_answers.remove(key)?;
+        }
+        Ok(())
     }
-}
-
-fn without_arpa(name: &str) -> &str {
-    name.strip_suffix(".arpa").unwrap_or(name)
 }

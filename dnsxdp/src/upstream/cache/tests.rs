@@ -4,6 +4,7 @@ use hickory_proto::rr::{Name, RData, Record, RecordType};
 
 use super::*;
 use crate::k8s::objects::{Host, ServiceKind};
+use crate::zone::Zone;
 use crate::zone::tests::{endpoint, rules, service, slice};
 
 /// The headless Service `db` with a pod at 10.0.0.1, the ClusterIP Service `web` with the same pod,

@@ -64,7 +64,7 @@ fn random_zone(rng: &mut Rng) -> (Zone, Vec<String>) {
 }
 
 /// The maps as the agent fills them, and the names and types whose records are too long to store.
-fn load(zone: &Zone) -> (HostMaps, BTreeSet<(String, RecordType)>) {
+fn load(zone: &Zone, rng: &mut Rng) -> (HostMaps, BTreeSet<(String, RecordType)>) {
     let rules = zone.rules().unwrap();
     let (domain, mut too_long) = (&rules.domain, BTreeSet::new());
     let mut maps = HostMaps::new(
@@ -82,11 +82,11 @@ fn load(zone: &Zone) -> (HostMaps, BTreeSet<(String, RecordType)>) {
         let stem = full.strip_suffix(suffix).unwrap();
         let name = Name { full, stem };
         let (kind, body) = match record {
-            Record::Service => return maps.add_service(stem),
+            Record::Service => return maps.add_service(full),
             Record::Addresses { v4, v6 } => {
                 let v4: Vec<_> = v4.iter().map(Ipv4Addr::octets).collect();
                 let v6: Vec<_> = v6.iter().map(Ipv6Addr::octets).collect();
-                return maps.add_addresses(name, &v4, &v6);
+                return maps.add_addresses(name, &v4, &v6, rng.bool());
             }
             Record::Srv { targets, extra } => (SRV, Body::srv(full, &targets, &extra, domain, 30)),
             Record::Ptr(targets) => (PTR, Body::ptr(&targets, domain, 30)),
@@ -145,7 +145,7 @@ fn the_judge_says_what_the_responder_does() {
     for seed in 0..60 {
         let rng = &mut Rng::with_seed(seed);
         let (zone, names) = random_zone(rng);
-        let (maps, too_long) = load(&zone);
+        let (maps, too_long) = load(&zone, rng);
         for (name, kind) in names
             .iter()
             .flat_map(|name| [A, AAAA, SRV, PTR, TXT].map(|kind| (name, kind)))

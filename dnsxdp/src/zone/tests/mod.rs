@@ -1,7 +1,6 @@
 mod cases;
 mod changes;
 mod edges;
-#[expect(dead_code, reason = "the fuzzer uses the rest")]
 #[path = "../../../../fuzz/src/bin/responder/host.rs"]
 mod host;
 mod judge;

@@ -3,38 +3,43 @@
 //! The fuzzer and the test of `dnsxdp::zone::judge` both include this file.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bytemuck::Zeroable;
-use dnsxdp_ebpf::hash::stem_words;
+use dnsxdp_ebpf::hash::{BLOCK, Seed};
 use dnsxdp_ebpf::layout::{
-    self, Address, Answer, CacheBlock, Chunk, Head, Interface, LargeRecord, Name, Network, Outcome,
-    Pointer, Record, Role, STEM_WORDS, Settings, Slot, Suffix,
+    self, Address, Answer, Chunk, Entry, EntryKey, Group, Interface, LargeAnswer, LargeRecord,
+    Name, Network, Outcome, Pointer, Record, Role, Settings, Slot, Suffix,
 };
 use dnsxdp_ebpf::raw::Frame;
-use dnsxdp_ebpf::responder::{Hook, Maps, Scratch, TYPE_PTR, Transport, locate, respond};
+use dnsxdp_ebpf::responder::{CpuMemory, Hook, Maps, TYPE_PTR, Transport, locate, respond};
 
 const INTERFACE: u32 = 7;
-const SEED: u64 = 0x5eed_5eed_5eed_5eed;
+const SEED: Seed = Seed::new(1);
 
-/// The labels of a dotted name, each after its length, without the root.
+/// The labels of a dotted name, each after its length, and then the root.
 pub fn wire(name: &str) -> Vec<u8> {
     let label = |label: &str| [&[label.len().try_into().unwrap()], label.as_bytes()].concat();
-    name.split('.').flat_map(label).collect()
+    name.split('.').flat_map(label).chain([0]).collect()
 }
 
-fn key(stem: &str) -> u64 {
-    layout::key(SEED, &wire(stem))
+fn key(name: &str) -> u64 {
+    SEED.hash(&wire(name))
 }
 
 /// The maps of an agent with a lease, which serves one pod's interface.
 pub struct HostMaps {
     settings: Box<Settings>,
-    fast_table: Box<Chunk>,
+    index: Box<Group>,
+    chunk: Box<Chunk>,
+    /// The chunk's first free block.
+    end: usize,
     records: BTreeMap<u64, (Record, LargeRecord)>,
     pointers: BTreeMap<u64, Pointer>,
     answers: BTreeMap<u64, Answer>,
+    large_answers: BTreeMap<u64, LargeAnswer>,
     services: BTreeSet<u64>,
-    cache: BTreeMap<u64, CacheBlock>,
+    turn: AtomicU32,
 }
 
 impl HostMaps {
@@ -53,38 +58,49 @@ impl HostMaps {
         settings.allow_ipv4.list.fill(Network::NONE);
         settings.interfaces[Interface::slot(INTERFACE, 0)] =
             Interface::new(INTERFACE, Role::Pod, 1500, false).0;
-        // A chunk is too large for a test thread's stack.
-        let slots = vec![Slot::zeroed(); size_of::<Chunk>() / size_of::<Slot>()];
         Self {
             settings,
-            fast_table: slots.try_into().ok().expect("one chunk"),
+            index: Box::new([Slot::EMPTY; _]),
+            // A chunk is too large for a test thread's stack.
+            chunk: vec![0; size_of::<Chunk>() / 8].try_into().unwrap(),
+            end: 1,
             records: BTreeMap::new(),
             pointers: BTreeMap::new(),
             answers: BTreeMap::new(),
             services: BTreeSet::new(),
-            cache: BTreeMap::new(),
+            large_answers: BTreeMap::new(),
+            turn: 1.into(),
         }
     }
 
-    pub fn add_service(&mut self, stem: &str) {
-        let (word, bit) = layout::service_bit(key(stem));
+    pub fn add_service(&mut self, name: &str) {
+        let (word, bit) = layout::service_bit(key(name));
         self.settings.service_bits[word] |= bit;
-        self.services.insert(key(stem));
+        self.services.insert(key(name));
     }
 
-    pub fn add_addresses(&mut self, name: Name, v4: &[[u8; 4]], v6: &[[u8; 16]]) {
-        let (key, wire) = (key(name.stem), wire(name.stem));
+    /// Adds a name to the hash maps and, if it is to be `fast`, to the fast table.
+    pub fn add_addresses(&mut self, name: Name, v4: &[[u8; 4]], v6: &[[u8; 16]], fast: bool) {
         let records = (
             Record::new(name, v4, v6, 0),
             LargeRecord::new(name, v4, v6, 0),
         );
-        self.records.insert(key, records);
-        if v4.len() == 1 && wire.len() < STEM_WORDS * 8 {
-            let slot = &mut self.fast_table[layout::slot_of(key, 0)];
-            let mut words = stem_words(&wire);
-            slot.stem = std::array::from_fn(|_| words.next().unwrap_or(0));
-            slot.head = Head::new(key, v4[0], !v6.is_empty()).0;
+        self.records.insert(key(name.full), records);
+        if fast {
+            let entry = Entry::of_addresses(&wire(name.full), v4, v6, 30);
+            self.add_entry(EntryKey::ADDRESSES, &entry);
         }
+    }
+
+    pub fn add_entry(&mut self, kind: u16, entry: &Entry) {
+        let key = EntryKey::new(SEED.hash(entry.name()), kind);
+        let mut window = self.index[key.first_slot()..].iter_mut();
+        *window.find(|slot| **slot == Slot::EMPTY).unwrap() = Slot::new(key, self.end);
+        let words = self.chunk[self.end * BLOCK / 8..].iter_mut();
+        words
+            .zip(entry.words())
+            .for_each(|(place, word)| *place = word);
+        self.end += entry.blocks();
     }
 
     /// Adds SRV or PTR records in wire form. False if no map's value has room for them.
@@ -96,36 +112,27 @@ impl HostMaps {
         additional: usize,
         body: &[u8],
     ) -> bool {
-        let key = key(name.stem);
+        let key = key(name.full);
         if let (TYPE_PTR, Some(pointer)) = (kind, Pointer::new(name, answers, additional, body)) {
             self.pointers.insert(key, pointer);
         } else if let Some(answer) = Answer::new(name, answers, additional, body) {
             self.answers.insert(layout::answer_key(key, kind), answer);
+        } else if let Some(answer) = LargeAnswer::new(name, answers, additional, body) {
+            self.large_answers
+                .insert(layout::answer_key(key, kind), answer);
         } else {
             return false;
         }
         true
     }
 
-    /// Adds the blocks of a cache entry for a name outside the cluster's domain.
-    pub fn add_cached(&mut self, name: &str, kind: u16, blocks: Vec<CacheBlock>) {
-        let first = layout::cache_key(key(name), kind, true);
-        let keys = (0..).map(|index| layout::block_key(first, index));
-        self.cache.extend(keys.zip(blocks));
-    }
-
-    /// Runs the full path, with its scratch memory full of `leftover`. `None` if it is no DNS packet.
-    pub fn respond(&self, packet: &mut Packet, leftover: u8) -> Option<Outcome> {
-        let mut scratch = Scratch::zeroed();
-        bytemuck::bytes_of_mut(&mut scratch).fill(leftover);
-        let transport = locate(packet.frame())?;
-        Some(respond(
-            packet,
-            transport,
-            self,
-            &self.settings,
-            &mut scratch,
-        ))
+    /// Runs the responder, with its working memory full of `leftover`. `None` if it is no DNS packet.
+    pub fn respond(&self, mut packet: &mut Packet, leftover: u8) -> Option<Outcome> {
+        let mut memory = CpuMemory::zeroed();
+        bytemuck::bytes_of_mut(&mut memory).fill(leftover);
+        let datagram = locate(packet.frame(), self)?;
+        respond(packet, datagram, self, &self.settings, &mut memory);
+        Some(memory.query.outcome())
     }
 }
 
@@ -142,8 +149,12 @@ impl Maps for HostMaps {
         Role::Pod as u64
     }
 
+    fn group(&self, _: &u32) -> Option<&Group> {
+        Some(&self.index)
+    }
+
     fn chunk(&self, _: &u32) -> Option<&Chunk> {
-        Some(&self.fast_table)
+        Some(&self.chunk)
     }
 
     fn record(&self, key: &u64) -> Option<&Record> {
@@ -166,11 +177,15 @@ impl Maps for HostMaps {
         self.services.contains(key)
     }
 
-    fn cache_block(&self, key: &u64) -> Option<&CacheBlock> {
-        self.cache.get(key)
+    fn large_answer(&self, key: &u64) -> Option<&LargeAnswer> {
+        self.large_answers.get(key)
     }
 
-    fn touch(&self, _: &u64) {}
+    fn touch(&self, _: &u64, _: u64) {}
+
+    fn count_turn(&self, _: &u32) -> u32 {
+        self.turn.fetch_add(1, Relaxed)
+    }
 }
 
 /// Where a packet's buffer has room.
@@ -183,7 +198,7 @@ pub enum Room {
 
 pub struct Packet(pub Vec<u8>, pub Room);
 
-impl Hook for Packet {
+impl Hook for &mut Packet {
     fn frame(&mut self) -> Frame<'_> {
         self.0.as_mut_slice().into()
     }

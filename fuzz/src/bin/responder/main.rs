@@ -1,25 +1,23 @@
 //! The responder, built for the host. Any packet must pass unchanged, or get a reply that an
-//! independent decoder accepts and that matches the records. The shortcut must agree with the full
-//! path to the byte.
+//! independent decoder accepts and that matches the records. The fast table and the hash maps must
+//! give the same outcome.
 #![no_main]
 
 #[expect(dead_code, reason = "the suites use the rest")]
 #[path = "../../../../tests/src/frames.rs"]
 mod frames;
-#[expect(dead_code, reason = "the other target uses the rest")]
 mod host;
 mod zone;
 
 use std::sync::LazyLock;
 
 use dnsxdp_ebpf::layout::Outcome;
-use dnsxdp_ebpf::responder::{BARE_EDNS, Hook, NO_EDNS, Served, locate, respond_quickly};
 
 use frames::{Envelope, judge_reply};
 use host::{Packet, Room};
 use zone::Zone;
 
-static ZONE: LazyLock<Zone> = LazyLock::new(Zone::new);
+static ZONES: LazyLock<[Zone; 2]> = LazyLock::new(|| [true, false].map(Zone::new));
 
 // The first byte chooses the room, and whether the rest is a frame or is to be put into a valid one.
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -42,23 +40,17 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     };
     let room = [Room::Tail, Room::Tail, Room::Front, Room::None][usize::from(mode >> 3 & 3)];
 
-    let mut full = Packet(query.clone(), room);
-    // What an earlier packet left in the scratch memory must not matter.
-    let outcome = ZONE.maps.respond(&mut full, mode >> 5 << 5);
-    assert_ne!(outcome, Some(Outcome::Fault));
-    if outcome.is_some_and(Outcome::is_answer) {
-        ZONE.check(&judge_reply(&query, &full.0).expect("a sound reply"));
-    } else {
-        assert_eq!(full.0, query, "a passed packet changed");
-    }
-
-    let (mut quick, then) = (Packet(query.clone(), room), |served: Served| served.outcome);
-    let shortcut = locate(quick.frame()).and_then(|transport| {
-        respond_quickly::<NO_EDNS, _>(&mut quick, transport, &ZONE.maps, then)
-            .or_else(|| respond_quickly::<BARE_EDNS, _>(&mut quick, transport, &ZONE.maps, then))
+    let [fast, slow] = ZONES.each_ref().map(|zone| {
+        let mut packet = Packet(query.clone(), room);
+        // What an earlier packet left in the scratch memory must not matter.
+        let outcome = zone.maps.respond(&mut packet, mode >> 5 << 5);
+        assert_ne!(outcome, Some(Outcome::Fault));
+        if outcome.is_some_and(Outcome::is_answer) {
+            zone.check(&judge_reply(&query, &packet.0).expect("a sound reply"));
+        } else {
+            assert_eq!(packet.0, query, "a passed packet changed");
+        }
+        outcome
     });
-    match shortcut {
-        Some(same) => assert_eq!((Some(same), quick.0), (outcome, full.0)),
-        None => assert_eq!(quick.0, query, "the shortcut changed a packet that it left"),
-    }
+    assert_eq!(fast, slow);
 });

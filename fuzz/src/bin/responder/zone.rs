@@ -14,6 +14,8 @@ const SERVICE: &str = "db.ns.svc";
 
 pub struct Zone {
     pub maps: HostMaps,
+    /// Whether the fast table holds the addresses too.
+    fast: bool,
     expected: BTreeMap<(Vec<Vec<u8>>, RecordType), BTreeSet<String>>,
 }
 
@@ -22,12 +24,13 @@ fn labels(name: &str) -> Vec<Vec<u8>> {
 }
 
 impl Zone {
-    pub fn new() -> Self {
+    pub fn new(fast: bool) -> Self {
         let mut zone = Self {
             maps: HostMaps::new(flag::ALL_TYPES | flag::DENY),
+            fast,
             expected: BTreeMap::new(),
         };
-        zone.maps.add_service(SERVICE);
+        zone.maps.add_service(&format!("{SERVICE}.cluster.local"));
         for len in 1..=63 {
             zone.add_addresses(&"a".repeat(len), 1, 0);
         }
@@ -58,7 +61,7 @@ impl Zone {
             full: &full,
             stem: &stem,
         };
-        self.maps.add_addresses(name, &v4, &v6);
+        self.maps.add_addresses(name, &v4, &v6, self.fast);
         let text = v4
             .into_iter()
             .map(|address| Ipv4Addr::from(address).to_string());
@@ -74,7 +77,7 @@ impl Zone {
     fn add_prebuilt(&mut self) {
         const TARGET: &str = "a.db.ns.svc.cluster.local";
         let record = |kind: u16, numbers: &[u8]| {
-            let data = [numbers, &wire(TARGET), &[0]].concat();
+            let data = [numbers, &wire(TARGET)].concat();
             let start = [0xc00c, kind, 1, 0, 30, data.len().try_into().unwrap()];
             [start.map(u16::to_be_bytes).as_flattened(), &data].concat()
         };

@@ -1,233 +1,166 @@
-//! Writes the fast table, which the responder tries before `records`. The table may lack a name,
-//! but never holds an outdated one. `dnsxdp_ebpf::layout` has its layout and its reader.
+//! Writes the fast table. It may lack a name of the zone, but never holds an outdated one.
 
-use std::collections::HashMap;
-use std::ops::Deref;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use anyhow::{Context, Result, ensure};
-use aya::maps::{Array, ArrayOfMaps, IterableMap, MapData};
-use dnsxdp_ebpf::hash::hash;
-use dnsxdp_ebpf::layout::{CHUNK_SLOTS, Chunk, Head, MAX_CHUNKS, PROBES, Slot, chunk_of, slot_of};
-
-use crate::kernel::mapping::{BPF_F_MMAPABLE, Mapping, setting};
-use crate::kernel::memory::Budget;
-use crate::kernel::pins::{Pins, chunk_pin};
-
+mod heap;
+mod memory;
 #[cfg(test)]
 mod tests;
 
-const SLOT_WORDS: usize = size_of::<Slot>() / 8;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// Where the chunks lie: in BPF maps, or on the heap in tests.
-pub(super) trait Memory {
-    type Chunk: Deref<Target = [AtomicU64]>;
+use dnsxdp_ebpf::hash::Seed;
+use dnsxdp_ebpf::layout::{Entry, EntryKey, GROUP_SLOTS, MAX_GROUPS, Slot};
 
-    /// Makes a chunk of empty slots.
-    fn allocate(&mut self, index: usize) -> Result<Self::Chunk>;
+use crate::kernel::fast_table::{FastTable, GROUP_WORDS};
+use heap::Heap;
+pub(in crate::kernel) use memory::BpfMemory;
+use memory::Memory;
 
-    /// Tells readers how many chunks there are.
-    fn publish(&self, chunks: usize);
+/// The names of the zone that the index is sized for: as many pods as Kubernetes supports.
+const ZONE_NAMES: usize = 150_000;
+
+/// The number of groups in an index for these limits. At most two thirds of its slots get used.
+pub(in crate::kernel) fn index_groups(max_records: u32, cache_size: u32) -> usize {
+    let names = ZONE_NAMES.min(max_records as usize) + cache_size as usize;
+    let groups = (names * 3 / 2).div_ceil(GROUP_SLOTS);
+    groups.next_power_of_two().min(MAX_GROUPS)
 }
 
-pub(super) struct BpfMemory {
-    pub settings: Arc<Mapping>,
-    pub chunks: ArrayOfMaps<MapData, Array<MapData, Chunk>>,
-    pub pins: Pins,
-    pub budget: Budget,
-}
+/// The zone's writer and the cache's share the table.
+#[derive(Clone)]
+pub(in crate::kernel) struct SharedTable(Arc<Mutex<FastWriter<BpfMemory>>>);
 
-impl Memory for BpfMemory {
-    type Chunk = Mapping;
-
-    fn allocate(&mut self, index: usize) -> Result<Mapping> {
-        // The table doubles, so the first new chunk asks for all of them.
-        ensure!(
-            !index.is_power_of_two() || self.budget.allows(index * size_of::<Chunk>()),
-            "the fast table can't grow within the agent's memory limit"
-        );
-        self.budget.charge(size_of::<Chunk>());
-        let chunk = Array::create(1, BPF_F_MMAPABLE).context("growing the fast table")?;
-        (self.chunks.set(index.try_into()?, &chunk, 0)).context("adding to the fast table")?;
-        self.pins.add(chunk_pin(index), chunk.map())?;
-        // `PinDir::keep` tries again after a failure, and reports it.
-        let _ = self.pins.restore();
-        Mapping::new::<Chunk>(chunk.map())
+impl SharedTable {
+    pub fn new(writer: FastWriter<BpfMemory>) -> Self {
+        Self(Arc::new(Mutex::new(writer)))
     }
 
-    fn publish(&self, chunks: usize) {
-        self.settings.set(setting!(chunk_mask), chunks as u64 - 1);
+    pub fn lock(&self) -> MutexGuard<'_, FastWriter<BpfMemory>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// A hash table with linear probing, which readers search without a lock.
-pub(super) struct FastTable<M: Memory> {
+/// What the zone or the cache has in the table.
+#[derive(Clone, Copy, Default)]
+pub(in crate::kernel) struct Share {
+    pub entries: usize,
+    pub blocks: usize,
+}
+
+pub(in crate::kernel) struct FastWriter<M: Memory> {
+    pub table: FastTable<M::Words>,
     memory: M,
-    seed: u64,
-    chunks: Vec<M::Chunk>,
-    /// The number of slots in use.
-    len: usize,
-    /// Names that found no slot. They get another try when the table grows.
-    overflow: HashMap<u64, Slot>,
-    /// Lowered if memory runs out, so that not every insertion tries to grow again.
-    max_chunks: usize,
+    heap: Heap,
+    zone: Share,
+    pub cache: Share,
+    /// Leaves slots for the cache, and keeps the index from getting crowded.
+    max_zone_entries: usize,
 }
 
-impl<M: Memory> FastTable<M> {
-    pub fn new(memory: M, seed: u64) -> Result<Self> {
-        let mut table = Self {
+impl<M: Memory> FastWriter<M> {
+    pub fn new(memory: M, index: M::Words, seed: Seed, cache_size: u32) -> Self {
+        let slots = index.len() / GROUP_WORDS * GROUP_SLOTS;
+        let chunks = Vec::new();
+        Self {
+            table: FastTable {
+                seed,
+                index,
+                groups: 1,
+                chunks,
+            },
             memory,
-            seed,
-            chunks: Vec::new(),
-            len: 0,
-            overflow: HashMap::new(),
-            max_chunks: MAX_CHUNKS,
+            heap: Heap::default(),
+            zone: Share::default(),
+            cache: Share::default(),
+            max_zone_entries: (slots * 3 / 4).saturating_sub(cache_size as usize),
+        }
+    }
+
+    /// Gives `key` this entry, or none. Returns false if it has none afterwards, as for lack of room.
+    pub fn set(&mut self, key: EntryKey, entry: Option<&Entry>) -> bool {
+        let old = self.table.find(key).map(|(_, old)| old);
+        if old.as_ref() == entry {
+            return entry.is_some();
+        }
+        if old.is_none() {
+            self.make_room();
+        }
+        let is_zone = key.kind() == EntryKey::ADDRESSES;
+        let is_free = |slot: &AtomicU64| Slot(slot.load(Acquire)) == Slot::EMPTY;
+        let has_slot = old.is_some()
+            || self.table.window(key).iter().any(is_free)
+                && (!is_zone || self.zone.entries < self.max_zone_entries);
+        let new = entry.filter(|_| has_slot).and_then(|entry| {
+            let place = self.store(entry, is_zone)?;
+            Some((Slot::new(key, place), entry.blocks()))
+        });
+
+        let slot = match &old {
+            Some(_) => self.table.find(key).map(|(slot, _)| slot),
+            None => self.table.window(key).iter().find(|slot| is_free(slot)),
         };
-        table.grow(1)?;
-        Ok(table)
+        let Some(slot) = slot else {
+            return false;
+        };
+        // A responder that sees the new slot sees the whole entry.
+        let replaced = Slot(slot.swap(new.map_or(Slot::EMPTY, |it| it.0).0, Release));
+        let share = if is_zone {
+            &mut self.zone
+        } else {
+            &mut self.cache
+        };
+        if let Some((_, blocks)) = new {
+            share.entries += 1;
+            share.blocks += blocks;
+        }
+        if let Some(old) = old {
+            share.entries -= 1;
+            share.blocks -= old.blocks();
+            (self.heap).retire(replaced.place(), old.blocks(), &self.memory);
+        }
+        new.is_some()
     }
 
-    /// Adds or replaces the name whose stem hashes to `key`.
-    pub fn set(&mut self, key: u64, slot: &Slot) {
-        self.overflow.remove(&key);
-        if let Some(index) = self.find(key) {
-            let chunk = self.chunk(key);
-            if chunk.slot(index).stem == slot.stem {
-                return chunk.set_head(index, Head(slot.head));
-            }
-            self.remove(key);
-        }
-        // Above a load of 60%, too many names lie far from their first slot or find none.
-        let count = self.chunks.len();
-        if self.len * 5 > count * CHUNK_SLOTS * 3
-            && count < self.max_chunks
-            && let Err(error) = self.grow(count * 2)
-        {
-            tracing::warn!("some names will be answered more slowly: {error:#}");
-            self.max_chunks = count;
-        }
-        self.insert(key, slot);
-    }
-
-    pub fn remove(&mut self, key: u64) {
-        self.overflow.remove(&key);
-        let Some(mut hole) = self.find(key) else {
+    /// Doubles the groups in use while a quarter of their slots are taken. Few groups stay in the
+    /// CPU's caches, and a sparse one has most names in their first slot.
+    fn make_room(&mut self) {
+        let FastTable { index, groups, .. } = &self.table;
+        let (old, words) = (*groups, groups * GROUP_WORDS);
+        let entries = self.zone.entries + self.cache.entries;
+        if entries < old * GROUP_SLOTS / 4 || words == index.len() {
             return;
+        }
+        // A name keeps its place within its group, and is in both groups while the mask changes.
+        let moves = |at: &usize| {
+            let key = self.table.read(&index[*at]).map(|(key, _)| key);
+            key.is_some_and(|key| key.group(old as u64) != 0)
         };
-        self.len -= 1;
-        let chunk = self.chunk(key);
-        chunk.set_head(hole, Head::EMPTY);
-        // An empty slot ends a search, so shift back each name whose search would cross the hole.
-        let mut index = hole;
-        while distance(hole, index) < PROBES {
-            index = (index + 1) % CHUNK_SLOTS;
-            let slot = chunk.slot(index);
-            if Head(slot.head) == Head::EMPTY {
-                break;
-            }
-            if distance(slot_of(self.key_of(&slot), 0), index) >= distance(hole, index) {
-                chunk.fill(hole, &slot);
-                chunk.set_head(index, Head::EMPTY);
-                hole = index;
-            }
+        let moving: Vec<_> = (0..words).filter(moves).collect();
+        for &at in &moving {
+            index[words + at].store(index[at].load(Acquire), Release);
         }
-    }
-
-    fn insert(&mut self, key: u64, slot: &Slot) {
-        let chunk = self.chunk(key);
-        let free = probes(key).find(|index| chunk.head(*index) == Head::EMPTY);
-        if let Some(index) = free.filter(|_| Head(slot.head) != Head::EMPTY) {
-            chunk.fill(index, slot);
-            self.len += 1;
-        } else if self.chunks.len() < self.max_chunks {
-            self.overflow.insert(key, *slot);
+        self.memory.publish(old * 2);
+        for at in moving {
+            index[at].store(Slot::EMPTY.0, Release);
         }
+        self.table.groups *= 2;
     }
 
-    fn find(&self, key: u64) -> Option<usize> {
-        let chunk = self.chunk(key);
-        probes(key).find(|index| {
-            let head = chunk.head(*index);
-            head != Head::EMPTY && head.is_for(key) && self.key_of(&chunk.slot(*index)) == key
-        })
-    }
-
-    fn chunk(&self, key: u64) -> Slots<'_> {
-        Slots(&self.chunks[chunk_of(key, self.chunks.len() as u64 - 1) as usize])
-    }
-
-    fn key_of(&self, slot: &Slot) -> u64 {
-        let words = slot.stem.into_iter().take_while(|word| *word != 0);
-        hash(self.seed, words)
-    }
-
-    /// Rehashes into `count` chunks. While a name moves, the responder finds it in `records`.
-    fn grow(&mut self, count: usize) -> Result<()> {
-        let old = self.chunks.len();
-        let added = (old..count).map(|index| self.memory.allocate(index));
-        let added = added.collect::<Result<Vec<_>>>()?;
-        self.chunks.extend(added);
-        self.memory.publish(count);
-        self.len = 0;
-        for chunk in 0..old {
-            for slot in Slots(&self.chunks[chunk]).drain() {
-                self.insert(self.key_of(&slot), &slot);
-            }
+    /// Writes an entry where no responder is reading, and returns its place.
+    fn store(&mut self, entry: &Entry, is_zone: bool) -> Option<usize> {
+        let place = self.heap.allocate(entry.blocks()).or_else(|| {
+            let number = self.table.chunks.len();
+            // The cache's memory is set aside, and the zone's names are in `records` too.
+            self.table
+                .chunks
+                .push(self.memory.add_chunk(number, !is_zone)?);
+            self.heap.add_chunk(number);
+            self.heap.allocate(entry.blocks())
+        })?;
+        for (word, value) in self.table.words(place)?.iter().zip(entry.words()) {
+            word.store(value, Release);
         }
-        for (key, slot) in std::mem::take(&mut self.overflow) {
-            self.insert(key, &slot);
-        }
-        Ok(())
-    }
-}
-
-fn probes(key: u64) -> impl Iterator<Item = usize> {
-    (0..PROBES).map(move |probe| slot_of(key, probe))
-}
-
-/// The number of probes from one slot to another, wrapping at the chunk's end.
-fn distance(from: usize, to: usize) -> usize {
-    to.wrapping_sub(from) % CHUNK_SLOTS
-}
-
-/// The words of one chunk. Every store has release order, so readers see them in program order.
-#[derive(Clone, Copy)]
-struct Slots<'a>(&'a [AtomicU64]);
-
-impl Slots<'_> {
-    fn word(self, index: usize, word: usize) -> u64 {
-        self.0[index * SLOT_WORDS + word].load(Ordering::Acquire)
-    }
-
-    fn head(self, index: usize) -> Head {
-        Head(self.word(index, 0))
-    }
-
-    fn slot(self, index: usize) -> Slot {
-        bytemuck::cast::<[u64; SLOT_WORDS], _>(std::array::from_fn(|word| self.word(index, word)))
-    }
-
-    fn set_head(self, index: usize, head: Head) {
-        self.0[index * SLOT_WORDS].store(head.0, Ordering::Release);
-    }
-
-    /// Fills an empty slot. The head comes last, so a reader that sees it sees the whole stem.
-    fn fill(self, index: usize, slot: &Slot) {
-        for (place, word) in self.0[index * SLOT_WORDS + 1..].iter().zip(slot.stem) {
-            place.store(word, Ordering::Release);
-        }
-        self.set_head(index, Head(slot.head));
-    }
-
-    /// Empties the chunk, and returns the slots that were in use.
-    fn drain(self) -> Vec<Slot> {
-        let used = (0..CHUNK_SLOTS).filter(|index| self.head(*index) != Head::EMPTY);
-        let take = |index| {
-            let slot = self.slot(index);
-            self.set_head(index, Head::EMPTY);
-            slot
-        };
-        used.map(take).collect()
+        Some(place)
     }
 }

@@ -1,152 +1,113 @@
-//! The table on the heap, read by the responder's own lookup.
+//! The table in plain memory.
 
-use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
 
-use anyhow::ensure;
-use dnsxdp_ebpf::layout::{STEM_WORDS, find_in_chunk, key};
+use dnsxdp_ebpf::layout::{CHUNK_BLOCKS, Chunk};
 
+use super::memory::GracePeriod;
 use super::*;
-use crate::kernel::encode::{labels, slot_stem};
+use crate::kernel::encode;
 
-const SEED: u64 = 0x5eed;
+const SEED: Seed = Seed::new(1);
 
-struct Heap {
+struct Plain {
     max_chunks: usize,
-    failures: usize,
-    published: Cell<usize>,
+    /// While this is false, no grace period passes.
+    readers_end: Arc<AtomicBool>,
 }
 
-impl Memory for Heap {
-    type Chunk = Vec<AtomicU64>;
+fn zeros(words: usize) -> Vec<AtomicU64> {
+    (0..words).map(|_| AtomicU64::new(0)).collect()
+}
 
-    fn allocate(&mut self, index: usize) -> Result<Self::Chunk> {
-        self.failures += usize::from(index >= self.max_chunks);
-        ensure!(index < self.max_chunks, "out of memory");
-        let words = 0..CHUNK_SLOTS * SLOT_WORDS;
-        Ok(words.map(|_| AtomicU64::new(0)).collect())
+impl Memory for Plain {
+    type Words = Vec<AtomicU64>;
+
+    fn add_chunk(&mut self, number: usize, _: bool) -> Option<Self::Words> {
+        (number < self.max_chunks).then(|| zeros(size_of::<Chunk>() / 8))
     }
 
-    fn publish(&self, chunks: usize) {
-        self.published.set(chunks);
+    fn publish(&self, _: usize) {}
+
+    fn grace_period(&self) -> GracePeriod {
+        let readers_end = self.readers_end.clone();
+        Box::new(move || readers_end.load(Acquire))
     }
 }
 
-#[derive(Clone, Copy)]
-struct Pod {
-    key: u64,
-    stem: [u64; STEM_WORDS],
+fn writer(max_chunks: usize, groups: usize) -> FastWriter<Plain> {
+    let memory = Plain {
+        max_chunks,
+        readers_end: Arc::new(true.into()),
+    };
+    FastWriter::new(memory, zeros(groups * GROUP_WORDS), SEED, 0)
 }
 
-fn pods() -> impl Iterator<Item = Pod> {
-    (0..u32::MAX).map(|number| {
-        let wire = labels(&format!("pod-{number}.a.b.svc"));
-        Pod {
-            key: key(SEED, &wire),
-            stem: slot_stem(&wire).unwrap(),
-        }
-    })
+fn pod(number: usize, addresses: usize, version: u8) -> (EntryKey, Entry) {
+    let name = encode::name(&format!(
+        "pod-{number}{}.a.b.svc.x",
+        "-".repeat(number % 50)
+    ));
+    let key = EntryKey::new(SEED.hash(&name), EntryKey::ADDRESSES);
+    let ipv4 = vec![[10, 0, 0, version]; addresses];
+    (key, Entry::of_addresses(&name, &ipv4, &[], 30))
 }
 
-/// Pods whose first slot is one of the chunk's last two or first two, so that probing wraps.
-fn crowd(count: usize) -> Vec<Pod> {
-    let at_the_edge = |pod: &Pod| slot_of(pod.key, 2) < 4;
-    pods().filter(at_the_edge).take(count).collect()
-}
-
-impl FastTable<Heap> {
-    fn on_heap(max_chunks: usize) -> Self {
-        let heap = Heap {
-            max_chunks,
-            failures: 0,
-            published: Cell::new(0),
-        };
-        Self::new(heap, SEED).unwrap()
+/// Sets an entry, and lets a grace period that this starts end.
+fn set(writer: &mut FastWriter<Plain>, key: EntryKey, entry: Option<&Entry>) -> bool {
+    let stored = writer.set(key, entry);
+    while writer.heap.is_waiting() {
+        std::thread::yield_now();
     }
-
-    fn put(&mut self, Pod { key, stem }: Pod, address: u32) {
-        let Head(head) = Head::new(key, address.to_be_bytes(), false);
-        self.set(key, &Slot { head, stem });
-    }
-
-    /// The address that the responder would find.
-    fn get(&self, pod: Pod) -> Option<u32> {
-        let mask = self.memory.published.get() as u64 - 1;
-        let words = &self.chunks[chunk_of(pod.key, mask) as usize];
-        // SAFETY: the words have a chunk's size and alignment, and nothing writes them meanwhile.
-        let chunk = unsafe { &*words.as_ptr().cast::<Chunk>() };
-        let head = find_in_chunk::<STEM_WORDS>(chunk, pod.key, |at| pod.stem[at])?;
-        Some(u32::from_be_bytes(head.address()))
-    }
+    stored
 }
 
 #[test]
-fn a_name_is_added_replaced_and_removed() {
-    let (mut table, pod) = (FastTable::on_heap(1), pods().next().unwrap());
-    assert_eq!(table.get(pod), None);
-    for address in [1, 2] {
-        table.put(pod, address);
-        assert_eq!((table.get(pod), table.len), (Some(address), 1));
+fn the_table_follows_any_changes_within_the_memory_that_its_entries_need() {
+    let (writer, rng) = (&mut writer(1, 4), &mut fastrand::Rng::with_seed(1));
+    let mut expected = BTreeMap::new();
+    // Together these entries would fill twenty chunks.
+    for _ in 0..20_000 {
+        let (key, entry) = pod(rng.usize(..250), rng.usize(1..76), rng.u8(..));
+        let entry = (rng.u8(..8) > 0).then_some(entry);
+        assert_eq!(set(writer, key, entry.as_ref()), entry.is_some());
+        expected.insert(key, entry);
     }
-    table.remove(pod.key);
-    assert_eq!((table.get(pod), table.len), (None, 0));
+    for (key, entry) in &expected {
+        assert_eq!(&writer.table.find(*key).map(|it| it.1), entry);
+    }
+    let blocks = expected.values().flatten().map(Entry::blocks);
+    assert_eq!(writer.zone.blocks, blocks.sum::<usize>());
+    assert_eq!(writer.zone.entries, writer.table.all().count());
 }
 
 #[test]
-fn long_stems_and_underscores_get_no_slot() {
-    assert!(slot_stem(&labels(&"a".repeat(54))).is_some());
-    assert!(slot_stem(&labels(&"a".repeat(55))).is_none());
-    assert!(slot_stem(&labels("a_b")).is_none());
+fn no_block_is_reused_before_a_grace_period_and_a_full_table_drops_the_old_entry() {
+    let writer = &mut writer(1, 1);
+    writer.memory.readers_end.store(false, Release);
+    let mut places = BTreeSet::new();
+    let (key, first) = pod(0, 40, 0);
+    for version in (0..=1).cycle().take(CHUNK_BLOCKS / first.blocks()) {
+        assert!(set(writer, key, Some(&pod(0, 40, version).1)));
+        let slot = writer.table.find(key).unwrap().0.load(Acquire);
+        assert!(places.insert(Slot(slot).place()));
+    }
+    assert!(places.len() > heap::BATCH);
+    assert!(!set(writer, key, Some(&pod(0, 40, 2).1)));
+    assert!(writer.table.find(key).is_none());
 }
 
 #[test]
-fn growing_keeps_every_name_and_places_the_overflow() {
-    let (mut table, crowd) = (FastTable::on_heap(2), crowd(PROBES + 4));
-    for pod in &crowd {
-        table.put(*pod, 7);
-    }
-    assert!(!table.overflow.is_empty());
-    table.grow(2).unwrap();
-    assert!(crowd.iter().all(|pod| table.get(*pod) == Some(7)));
-}
-
-#[test]
-fn without_memory_to_grow_the_table_asks_once_and_stays_right() {
-    let mut table = FastTable::on_heap(1);
-    let pods: Vec<_> = pods().zip(1..12_000).collect();
-    for (pod, address) in &pods {
-        table.put(*pod, *address);
-    }
-    let found = (pods.iter()).filter(|(pod, address)| table.get(*pod) == Some(*address));
-    assert_eq!(found.count(), table.len);
-    assert!(table.len > 11_000);
-    assert_eq!(table.memory.failures, 1);
-}
-
-#[test]
-fn random_changes_to_crowded_slots_match_a_model() {
-    let pods = crowd(24);
-    for seed in 0..8 {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let (mut table, mut model) = (FastTable::on_heap(4), HashMap::new());
-        for step in 1..1500 {
-            let pod = pods[rng.usize(..pods.len())];
-            if step % 500 == 0 {
-                table.grow(table.chunks.len() * 2).unwrap();
-            } else if rng.bool() {
-                table.put(pod, step);
-                model.insert(pod.key, step);
-            } else {
-                table.remove(pod.key);
-                model.remove(&pod.key);
-            }
-            for pod in &pods {
-                let waiting = table.overflow.get(&pod.key);
-                let waiting = waiting.map(|slot| u32::from_be_bytes(Head(slot.head).address()));
-                let held: Vec<_> = table.get(*pod).into_iter().chain(waiting).collect();
-                let expected = Vec::from_iter(model.get(&pod.key).copied());
-                assert_eq!(held, expected, "seed {seed}, step {step}");
-            }
-            assert_eq!(table.len + table.overflow.len(), model.len());
-        }
-    }
+fn the_zone_leaves_slots_for_the_cache_and_few_names_find_their_window_full() {
+    let groups = index_groups(20_000, 0);
+    let writer = &mut writer(8, groups);
+    let mut add = |number: &usize| {
+        let (key, entry) = pod(*number, 1, 0);
+        writer.set(key, Some(&entry))
+    };
+    let stored = (0..20_000).filter(&mut add).count();
+    assert!(stored > 19_900, "{stored}");
+    let more = (20_000..40_000).filter(add).count();
+    assert_eq!(stored + more, groups * GROUP_SLOTS * 3 / 4);
 }
