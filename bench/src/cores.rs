@@ -28,12 +28,16 @@ impl Cores {
     /// Runs `work` on the client's core, in a thread of its own, as children inherit the pinning.
     pub fn as_client<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         let pinned = || {
-            let mut cores = CpuSet::new();
-            cores.set(self.client)?;
-            sched_setaffinity(THIS_THREAD, &cores)?;
+            pin(THIS_THREAD, self.client)?;
             work()
         };
         let outcome = thread::scope(|scope| scope.spawn(pinned).join());
         outcome.unwrap_or_else(|why| panic::resume_unwind(why))
     }
+}
+
+pub fn pin(thread: Pid, core: usize) -> Result<()> {
+    let mut cores = CpuSet::new();
+    cores.set(core)?;
+    Ok(sched_setaffinity(thread, &cores)?)
 }

@@ -81,6 +81,16 @@ impl Samples {
         self.quantile(0.5)
     }
 
+    /// The samples between which the true median lies with a probability of 95%. With fewer than
+    /// six rounds these are the extremes, and the probability is lower.
+    pub fn median_bounds(&self) -> [f64; 2] {
+        let rounds = real(self.0.len() as u64);
+        // The count of samples below the median is binomial, with a deviation of √rounds / 2.
+        let outside = (rounds / 2.0 - 0.98 * rounds.sqrt() - 0.5).floor().max(0.0);
+        let share = outside / (rounds - 1.0).max(1.0);
+        [self.quantile(share), self.quantile(1.0 - share)]
+    }
+
     /// Combines two contestants round by round, so that a drift of the machine cancels out.
     pub fn paired(&self, other: &Self, combine: impl Fn(f64, f64) -> f64) -> Self {
         let pairs = self.0.iter().zip(&other.0);
@@ -147,6 +157,18 @@ mod tests {
             "-123",
         ];
         assert_eq!(values.map(number), shown);
+    }
+
+    #[test]
+    fn the_bounds_of_a_median_narrow_with_the_rounds() {
+        let bounds = |rounds| {
+            Samples((1..=rounds).map(real).collect())
+                .median_bounds()
+                .map(number)
+        };
+        assert_eq!(bounds(1), ["1.00", "1.00"]);
+        assert_eq!(bounds(5), ["1.00", "5.00"]);
+        assert_eq!(bounds(100), ["40.0", "61.0"]);
     }
 
     #[test]

@@ -2,13 +2,17 @@
 
 mod cache;
 mod cores;
+mod driver;
 mod figures;
+mod freshness;
+mod lineup;
 mod lookups;
 mod machine;
 mod names;
 mod part;
 mod program;
 mod progress;
+mod queries;
 mod report;
 mod run;
 mod scale;
@@ -17,6 +21,7 @@ mod sockets;
 mod throughput;
 mod updates;
 mod usage;
+mod yardsticks;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

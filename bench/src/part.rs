@@ -5,17 +5,18 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use crate::figures::Figures;
-use crate::{cache, lookups, program, scale, sockets, throughput, updates};
-
-/// The one column of [`Part::Program`].
-pub const PACKET_TIME: &str = "ns a packet";
+use crate::{cache, driver, freshness, lookups, program, scale, sockets, throughput, updates};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Part {
+    /// How soon a replaced etcd member is found, behind CoreDNS's cache
+    Freshness,
+    /// Answers a second to a client in XDP, beside CoreDNS, Knot and NSD
+    Driver,
     /// The BPF programs' own time for a packet
     Program,
-    /// Answers a second and round trips over a veth, beside CoreDNS, Knot and NSD
+    /// Answers a second and round trips for a socket client, on each hook
     Sockets,
     /// A whole getaddrinfo in a pod on a real node
     Lookups,
@@ -23,7 +24,7 @@ pub enum Part {
     Outside,
     /// The share of a mix of lookups that each level answers, and the memory of a full cache
     Mix,
-    /// A pod's TCP throughput with each hook
+    /// The CPU time of a pod's TCP with each hook
     Throughput,
     /// The time from a watch event to the new answer
     Updates,
@@ -34,6 +35,8 @@ pub enum Part {
 impl Part {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Freshness => "freshness",
+            Self::Driver => "driver",
             Self::Program => "program",
             Self::Sockets => "sockets",
             Self::Lookups => "lookups",
@@ -47,15 +50,9 @@ impl Part {
 
     pub fn measure(self, quick: bool) -> Result<Figures> {
         match self {
-            Self::Program => {
-                let mut figures = Figures::default();
-                for timing in program::measure(quick)? {
-                    for time in timing.nanoseconds {
-                        figures.note(&timing.case, PACKET_TIME, time);
-                    }
-                }
-                Ok(figures)
-            }
+            Self::Freshness => freshness::measure(quick),
+            Self::Driver => driver::measure(quick),
+            Self::Program => program::measure(quick),
             Self::Sockets => sockets::measure(quick),
             Self::Lookups => lookups::measure(quick),
             Self::Outside => cache::latency::measure(quick),

@@ -10,7 +10,7 @@ use dnsxdp_tests::{
 };
 use tempfile::TempDir;
 
-use crate::names;
+use crate::names::{self, Names};
 
 /// The hooks that are measured, with the agent's default first.
 pub const HOOKS: [Hook; 3] = [Hook::Tc, Hook::GenericXdp, Hook::NativeXdp];
@@ -42,7 +42,7 @@ pub fn add_pod(node: &Node, plane: &ControlPlane) -> Result<Client> {
     Ok(client)
 }
 
-/// An agent that serves the made-up names from a manifest, with no server behind it.
+/// An agent that serves a manifest of names with real lengths at `cluster`, with no server behind it.
 pub fn standalone_agent(
     node: &Node,
     client: &Client,
@@ -50,7 +50,7 @@ pub fn standalone_agent(
     manifest: &Path,
 ) -> Result<Agent> {
     let agent = Agent::on(node)?.hook(hook, client).manifests(manifest);
-    let agent = agent.dns_addresses().start()?;
+    let agent = agent.args(["--answer=cluster"]).dns_addresses().start()?;
     let hooks = |kind| agent.metric(&format!("dnsxdp_hooks{{kind=\"{kind}\"}}"));
     let attached = match hook {
         Hook::Tc => hooks("tcx")? + hooks("clsact")?,
@@ -58,7 +58,7 @@ pub fn standalone_agent(
         Hook::NativeXdp => hooks("xdp-native")?,
     };
     ensure!(attached == 1, "the agent is not on {}", hook_name(hook));
-    names::expect_pod(&client.dns(), 0)?;
+    Names::Real.expect_pod(&client.dns(), 0)?;
     Ok(agent)
 }
 
@@ -141,7 +141,7 @@ impl Peer {
         // Knot chooses its workers' cores itself, so pin them again once they run.
         let pid = knot.process.pid();
         let server = Resolver::new(&node.netns, DNS_V4);
-        let loaded = || names::expect_pod(&server, 0);
+        let loaded = || Names::Real.expect_pod(&server, 0);
         knot.process.wait_until("Knot has loaded", loaded)?;
         let mut taskset = tools::command("taskset")?;
         taskset.args(["-a", "-p", "-c", &core.to_string(), &pid.to_string()]);

@@ -1,94 +1,116 @@
-//! What each hook costs a pod's other traffic: iperf3 from the pod to its node.
+//! What each hook costs a pod's other traffic: the CPU time for a byte of TCP from the pod to its node.
+//!
+//! One thread sends and receives without ever sleeping, and the kernel's work runs on its core. So
+//! the time that passes is the CPU time of the whole path. Many short rounds let the machine's drift
+//! cancel out.
 
 use std::fs;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use dnsxdp_tests::{Agent, Client, CommandExt, Hook, NODE_V4, Node, Process};
-use serde_json::Value;
+use anyhow::{Context, Result, ensure};
+use dnsxdp_tests::{Agent, Client, Hook, NODE_V4, Node};
 use tempfile::TempDir;
 
 use crate::cores::Cores;
-use crate::figures::Figures;
+use crate::figures::{Figures, real};
+use crate::names::{FEW, Names};
+use crate::progress;
 use crate::servers::{self, HOOKS, hook_name};
-use crate::{names, progress};
 
-pub const SPEED: &str = "Gbit/s";
+const TIME: &str = "CPU time, ns a kB";
 pub const SHARE: &str = "% of no hook";
 const NO_HOOK: &str = "no hook";
 /// A second case without a hook. It differs from the first only by chance, so it shows what the
 /// method can resolve.
 const CONTROL: &str = "no hook, again";
+const WRITE: usize = 128 << 10;
+const TURN: usize = 16 << 20;
 
 struct Route {
     name: &'static str,
-    _server: Process,
     _agent: Option<Agent>,
     client: Client,
-    _node: Node,
+    node: Node,
 }
 
 pub fn measure(quick: bool) -> Result<Figures> {
-    let (rounds, size) = if quick { (3, "256M") } else { (25, "1G") };
-    let cores = Cores::find()?;
+    let rounds = if quick { 20 } else { 300 };
     let dir = TempDir::with_prefix("dnsxdp-bench-")?;
     let manifest = dir.path().join("names.json");
-    fs::write(&manifest, names::manifest(1000))?;
+    fs::write(&manifest, Names::Real.manifest(FEW))?;
     let hooks = HOOKS.map(|hook| (hook_name(hook), Some(hook)));
-    let routes = [(CONTROL, None), (NO_HOOK, None)].into_iter().chain(hooks);
-    let routes = routes.map(|(name, hook)| Route::start(name, hook, &manifest, cores));
+    let routes = [(NO_HOOK, None), (CONTROL, None)].into_iter().chain(hooks);
+    let routes = routes.map(|(name, hook)| Route::start(name, hook, &manifest));
     let routes = routes.collect::<Result<Vec<_>>>()?;
 
-    let mut speeds = Figures::default();
-    for round in progress::rounds("throughput", rounds) {
-        for route in progress::turns(&routes, round) {
-            let speed = route.send(size, cores).context(route.name)?;
-            speeds.note(route.name, SPEED, speed);
-        }
-    }
-    let mut figures = Figures::default();
-    let of = |name| speeds.get(name, SPEED).context("no rounds");
-    for name in [NO_HOOK, CONTROL].into_iter().chain(HOOKS.map(hook_name)) {
-        for (speed, plain) in of(name)?.0.iter().zip(&of(NO_HOOK)?.0) {
-            figures.note(name, SPEED, *speed);
-            if name != NO_HOOK {
-                figures.note(name, SHARE, 100.0 * speed / plain);
+    Cores::find()?.as_client(|| {
+        let (mut figures, mut buffer) = (Figures::default(), vec![0; WRITE]);
+        for round in 0..rounds {
+            let mut times = Vec::new();
+            for route in progress::turns(&routes, round) {
+                times.push((route.name, route.time(&mut buffer).context(route.name)?));
+            }
+            let plain = times.iter().find(|it| it.0 == NO_HOOK).context(NO_HOOK)?.1;
+            for (name, time) in times {
+                figures.note(name, TIME, time.as_secs_f64() * 1e12 / real(TURN as u64));
+                if name != NO_HOOK {
+                    figures.note(name, SHARE, 100.0 * time.div_duration_f64(plain));
+                }
             }
         }
-    }
-    Ok(figures)
+        Ok(figures)
+    })
 }
 
 impl Route {
-    fn start(
-        name: &'static str,
-        hook: Option<Hook>,
-        manifest: &Path,
-        cores: Cores,
-    ) -> Result<Self> {
+    fn start(name: &'static str, hook: Option<Hook>, manifest: &Path) -> Result<Self> {
         let node = Node::new()?;
         let client = servers::add_client(&node, hook)?;
         let agent = hook.map(|hook| servers::standalone_agent(&node, &client, hook, manifest));
-        let mut command = node.netns.command("iperf3")?;
-        command.args(["--server", "--forceflush", "--bind", &NODE_V4.to_string()]);
-        command.args(["--affinity", &cores.server.to_string()]);
-        let server = Process::spawn(command)?;
-        server.wait_for_log("listening")?;
         Ok(Self {
             name,
-            _server: server,
             _agent: agent.transpose()?,
             client,
-            _node: node,
+            node,
         })
     }
 
-    fn send(&self, size: &str, cores: Cores) -> Result<f64> {
-        let mut command = self.client.netns.command("iperf3")?;
-        command.args(["--json", "--bytes", size, "--client", &NODE_V4.to_string()]);
-        command.args(["--affinity", &format!("{},{}", cores.client, cores.server)]);
-        let report: Value = serde_json::from_str(&command.run()?)?;
-        let speed = report["end"]["sum_received"]["bits_per_second"].as_f64();
-        Ok(speed.with_context(|| format!("iperf3: {}", report["error"]))? / 1e9)
+    /// Each turn has a new connection, as one connection's state can favour it for a whole run.
+    fn time(&self, buffer: &mut [u8]) -> Result<Duration> {
+        let listener = (self.node.netns).enter(|| Ok(TcpListener::bind((NODE_V4, 0))?))?;
+        let address = listener.local_addr()?;
+        let sender = (self.client.netns).enter(|| Ok(TcpStream::connect(address)?))?;
+        let ends = [sender, listener.accept()?.0];
+        for end in &ends {
+            end.set_nodelay(true)?;
+            end.set_nonblocking(true)?;
+        }
+        // TCP's windows open meanwhile.
+        transfer(&ends, buffer, TURN / 4)?;
+        transfer(&ends, buffer, TURN)
     }
+}
+
+fn transfer(
+    [sender, receiver]: &[TcpStream; 2],
+    buffer: &mut [u8],
+    len: usize,
+) -> Result<Duration> {
+    let (mut sender, mut receiver) = (sender, receiver);
+    let done = |result: io::Result<usize>| match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
+        result => result,
+    };
+    let (start, mut sent, mut received) = (Instant::now(), 0, 0);
+    while received < len {
+        if sent == received {
+            sent += done(sender.write(&buffer[..WRITE.min(len - sent)]))?;
+        }
+        received += done(receiver.read(buffer))?;
+        ensure!(start.elapsed() < Duration::from_secs(10), "TCP is stuck");
+    }
+    Ok(start.elapsed())
 }

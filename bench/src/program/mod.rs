@@ -3,210 +3,253 @@
 //! Each reply is decoded and checked once. While timing, the kernel's counters must show that every
 //! packet had the same outcome again.
 
-mod cases;
-mod yardsticks;
+pub mod cases;
 
 use std::collections::BTreeMap;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use aya::programs::{ProgramFd, TestRun, TestRunOptions};
-use dnsxdp::kernel::{Admission, Config, Kernel, Loader, Outcome, Role, Roles};
-use dnsxdp::zone::{Domain, Level, ReplyStyle};
+use dnsxdp::kernel::{Admission, Config, Inspector, Kernel, Loader, Outcome, Role, Roles};
+use dnsxdp::zone::{Level, ReplyStyle};
 use dnsxdp_tests::frames::judge_reply;
-use dnsxdp_tests::{DNS_V4, DNS_V6};
-use nix::sched::{CpuSet, sched_setaffinity};
+use dnsxdp_tests::{Bpffs, DNS_V4, DNS_V6};
 use nix::unistd::Pid;
 
+use crate::figures::Figures;
+use crate::progress;
+use crate::yardsticks::{Playlist, Yardsticks};
 use cases::{Case, Load};
-use yardsticks::Playlist;
-pub use yardsticks::Yardsticks;
+
+pub const TIME: &str = "ns a packet, feeder included";
+pub const ABOVE: &str = "ns above the reflector";
+pub const RATIO: &str = "times the reflector";
+
+pub const SAMPLED: &str = "A while `top` samples";
+pub const TWO_CORES: &str = "A on two cores";
+const REFLECTOR: &str = "reflector";
 
 /// A test run's packets arrive on the loopback.
 const LOOPBACK: u32 = 1;
-const XDP_PASS: u32 = 2;
-const XDP_TX: u32 = 3;
 
-pub struct Timing {
-    pub case: String,
-    /// The time for one packet, in each round.
-    pub nanoseconds: Vec<f64>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Feeder {
+    Xdp,
+    Tc,
 }
 
-/// One line of the result. Unless its name says "bare", it includes the feeder.
+impl Feeder {
+    /// The row of a case under this feeder.
+    pub fn row(self, case: &str) -> String {
+        match self {
+            Self::Xdp => case.to_owned(),
+            Self::Tc => format!("tc: {case}"),
+        }
+    }
+
+    fn verdict(self, is_answer: bool) -> u32 {
+        const XDP_PASS: u32 = 2;
+        const XDP_TX: u32 = 3;
+        const TC_ACT_UNSPEC: u32 = u32::MAX;
+        const TC_ACT_REDIRECT: u32 = 7;
+        match (self, is_answer) {
+            (Self::Xdp, true) => XDP_TX,
+            (Self::Xdp, false) => XDP_PASS,
+            (Self::Tc, true) => TC_ACT_REDIRECT,
+            (Self::Tc, false) => TC_ACT_UNSPEC,
+        }
+    }
+}
+
+pub const NOT_DNS: &str = "not DNS";
+pub const NOT_DNS_EMPTY: &str = "not DNS, empty program";
+
+/// One row of the result.
 struct Entry {
     name: String,
+    feeder: Feeder,
     frames: Playlist,
     program: ProgramFd,
-    verdict: u32,
+    is_answer: bool,
     /// The kernel whose counter must rise, by its place in the list.
     counted: Option<(usize, Outcome)>,
-    cores: usize,
 }
 
-pub fn measure(quick: bool) -> Result<Vec<Timing>> {
-    let (rounds, packets) = if quick { (3, 300_000) } else { (15, 600_000) };
-    let cases = cases::all(&[1000, 10_000, 150_000]);
-    let frames = cases.iter().map(|case| case.queries.len()).sum::<usize>() + 1;
-    let mut yardsticks = Yardsticks::load(frames.try_into()?)?;
-    let mut kernels = Vec::new();
-    let entries = entries(&cases, &mut yardsticks, &mut kernels)?;
+struct Bed {
+    yardsticks: Yardsticks,
+    kernels: Vec<(Load, Kernel)>,
+    entries: Vec<Entry>,
+}
 
-    let mut timings: Vec<Timing> = Vec::new();
-    let mut note = |case: &str, time| match timings.iter_mut().find(|timing| timing.case == case) {
-        Some(timing) => timing.nanoseconds.push(time),
-        None => timings.push(Timing {
-            case: case.into(),
-            nanoseconds: vec![time],
-        }),
-    };
-    let other = cases::other_traffic();
-    for _ in 0..rounds {
+pub fn measure(quick: bool) -> Result<Figures> {
+    let (rounds, packets) = if quick { (7, 150_000) } else { (25, 300_000) };
+    let Bed {
+        mut yardsticks,
+        kernels,
+        entries,
+    } = Bed::new(&cases::all())?;
+    let bpffs = Bpffs::new()?;
+    kernels[0].1.pins.pin(&bpffs.path())?;
+    let inspector = Inspector::open(&bpffs.path())?;
+
+    let mut figures = Figures::default();
+    for _ in progress::rounds("program", rounds) {
+        let mut reflector = None;
         for entry in &entries {
-            let count = || -> Result<u64> {
-                let Some((kernel, outcome)) = entry.counted else {
-                    return Ok(0);
-                };
-                let counts = kernels[kernel].1.counters.read()?;
-                Ok(counts
-                    .iter()
-                    .filter(|(of, _)| *of == outcome)
-                    .map(|(_, count)| count)
-                    .sum())
+            let mut run = || entry.time(&mut yardsticks, &kernels, packets);
+            let time = match entry.name.as_str() {
+                SAMPLED => while_sampling(&inspector, run),
+                _ => run(),
             };
-            let packets = if entry.cores > 1 {
-                packets * 16
-            } else {
-                packets
-            };
-            let before = count()?;
-            yardsticks.select(&entry.frames, &entry.program)?;
-            note(
-                &entry.name,
-                time(
-                    yardsticks.xdp("feed")?,
-                    &other,
-                    packets,
-                    entry.cores,
-                    entry.verdict,
-                )?,
-            );
-            let expected = entry
-                .counted
-                .map_or(0, |_| u64::from(packets) * entry.cores as u64);
-            ensure!(
-                count()? - before == expected,
-                "{}: some had another outcome",
-                entry.name
-            );
+            let time = time.context(entry.name.clone())?;
+            let row = entry.feeder.row(&entry.name);
+            figures.note(&row, TIME, time);
+            if entry.name == REFLECTOR {
+                reflector = Some(time);
+            } else if let (Some(reflector), Some(_)) = (reflector, entry.counted)
+                && entry.name != TWO_CORES
+            {
+                figures.note(&row, ABOVE, time - reflector);
+                figures.note(&row, RATIO, time / reflector);
+            }
         }
-        // These leave the packet as it is, so they need no feeder.
-        let programs = &mut kernels[0].1.programs;
-        note(
-            "bare empty XDP",
-            time(yardsticks.xdp("empty_xdp")?, &other, packets, 1, XDP_PASS)?,
-        );
-        note(
-            "bare non-DNS XDP",
-            time(programs.xdp(), &other, packets, 1, XDP_PASS)?,
-        );
-        note(
-            "bare empty tc",
-            time(yardsticks.tc("empty_tc")?, &other, packets, 1, u32::MAX)?,
-        );
-        note(
-            "bare non-DNS tc",
-            time(programs.tc(), &other, packets, 1, u32::MAX)?,
-        );
     }
-    Ok(timings)
+    Ok(figures)
 }
 
-fn entries(
-    cases: &[Case],
-    yardsticks: &mut Yardsticks,
-    kernels: &mut Vec<(Load, Kernel)>,
-) -> Result<Vec<Entry>> {
-    let mut entries = Vec::new();
-    let mut add = |name: &str,
-                   frames: &Playlist,
-                   program: &ProgramFd,
-                   verdict,
-                   counted,
-                   cores|
-     -> Result<()> {
-        let (name, program) = (name.to_owned(), program.try_clone()?);
-        entries.push(Entry {
-            name,
+impl Bed {
+    fn new(cases: &[Case]) -> Result<Self> {
+        let frames = cases.iter().map(|it| it.exchanges.len()).sum::<usize>() + 1;
+        let mut bed = Self {
+            yardsticks: Yardsticks::load(frames.try_into()?)?,
+            kernels: Vec::new(),
+            entries: Vec::new(),
+        };
+        let mut prepared = Vec::new();
+        for case in cases {
+            let known = bed.kernels.iter().position(|it| it.0 == case.load);
+            let place = known.unwrap_or(bed.kernels.len());
+            if known.is_none() {
+                bed.kernels.push((case.load, start(case.load)?));
+            }
+            check(bed.kernels[place].1.programs.xdp(), case)?;
+            let frames: Vec<_> = case.exchanges.iter().map(|it| it.0.clone()).collect();
+            prepared.push((
+                case,
+                bed.yardsticks.store(&frames)?,
+                Some((place, case.outcome)),
+            ));
+        }
+        let other = &bed.yardsticks.store(&[cases::other_traffic()])?;
+        let (_, hits, hit) = &prepared[0];
+        // The programs differ only in their hook's helpers, so tc gets the three commonest cases.
+        for (feeder, count) in [(Feeder::Xdp, cases.len()), (Feeder::Tc, 3)] {
+            bed.add(feeder, REFLECTOR, hits, Some("reflect"), None)?;
+            for (case, frames, counted) in &prepared[..count] {
+                bed.add(feeder, &case.name, frames, None, *counted)?;
+            }
+            if feeder == Feeder::Xdp {
+                bed.add(feeder, SAMPLED, hits, None, *hit)?;
+                bed.add(feeder, TWO_CORES, hits, None, *hit)?;
+            }
+            bed.add(feeder, NOT_DNS, other, None, None)?;
+            bed.add(feeder, NOT_DNS_EMPTY, other, Some("empty"), None)?;
+        }
+        Ok(bed)
+    }
+
+    /// Without a `yardstick`, the program is the responder.
+    fn add(
+        &mut self,
+        feeder: Feeder,
+        name: &str,
+        frames: &Playlist,
+        yardstick: Option<&str>,
+        counted: Option<(usize, Outcome)>,
+    ) -> Result<()> {
+        let own = &mut self.kernels[counted.map_or(0, |it| it.0)].1.programs;
+        let program = match (feeder, yardstick) {
+            (Feeder::Xdp, None) => own.xdp().fd(),
+            (Feeder::Tc, None) => own.tc().fd(),
+            (Feeder::Xdp, Some(name)) => self.yardsticks.xdp(&format!("{name}_xdp"))?.fd(),
+            (Feeder::Tc, Some(name)) => self.yardsticks.tc(&format!("{name}_tc"))?.fd(),
+        };
+        self.entries.push(Entry {
+            name: name.to_owned(),
+            feeder,
             frames: frames.clone(),
-            program,
-            verdict,
+            program: program?.try_clone()?,
+            is_answer: counted.map_or(name == REFLECTOR, |it| it.1.is_answer()),
             counted,
-            cores,
         });
         Ok(())
-    };
-    for (index, case) in cases.iter().enumerate() {
-        let place = kernels
-            .iter()
-            .position(|(load, _)| *load == case.load)
-            .unwrap_or(kernels.len());
-        if place == kernels.len() {
-            kernels.push((case.load, start(case.load)?));
-        }
-        let responder = kernels[place].1.programs.xdp();
-        check(responder, case)?;
-        let responder = responder.fd()?;
-        let frames: Vec<_> = case
-            .queries
-            .iter()
-            .map(|(frame, _)| frame.clone())
-            .collect();
-        let frames = &yardsticks.store(&frames)?;
-        let counted = Some((place, case.outcome));
-        let verdict = if case.outcome.is_answer() {
-            XDP_TX
-        } else {
-            XDP_PASS
-        };
-        if index == 0 {
-            add(
-                "feeder alone",
-                frames,
-                yardsticks.xdp("empty_xdp")?.fd()?,
-                XDP_PASS,
-                None,
-                1,
-            )?;
-            add(
-                "reflector",
-                frames,
-                yardsticks.xdp("reflect_xdp")?.fd()?,
-                XDP_TX,
-                None,
-                1,
-            )?;
-            add(
-                "non-DNS",
-                &yardsticks.store(&[cases::other_traffic()])?,
-                responder,
-                XDP_PASS,
-                None,
-                1,
-            )?;
-            add("hit on two cores", frames, responder, verdict, counted, 2)?;
-        }
-        add(&case.name, frames, responder, verdict, counted, 1)?;
     }
-    Ok(entries)
+}
+
+impl Entry {
+    fn time(
+        &self,
+        yardsticks: &mut Yardsticks,
+        kernels: &[(Load, Kernel)],
+        packets: u32,
+    ) -> Result<f64> {
+        let count = || -> Result<u64> {
+            let Some((kernel, outcome)) = self.counted else {
+                return Ok(0);
+            };
+            let counts = kernels[kernel].1.counters.read()?.into_iter();
+            Ok(counts.filter(|it| it.0 == outcome).map(|it| it.1).sum())
+        };
+        // The setting up of two test runs is timed with them, so they run longer.
+        let (cores, packets) = match self.name.as_str() {
+            TWO_CORES => (2, packets * 16),
+            _ => (1, packets),
+        };
+        let (before, verdict) = (count()?, self.feeder.verdict(self.is_answer));
+        let frame = &cases::other_traffic();
+        let time = if self.feeder == Feeder::Xdp {
+            yardsticks.select(&self.frames, "xdp_contestant", &self.program)?;
+            time(yardsticks.xdp("feed_xdp")?, frame, packets, cores, verdict)?
+        } else {
+            yardsticks.select(&self.frames, "tc_contestant", &self.program)?;
+            time(yardsticks.tc("feed_tc")?, frame, packets, cores, verdict)?
+        };
+        let expected = self
+            .counted
+            .map_or(0, |_| u64::from(packets) * cores as u64);
+        ensure!(count()? - before == expected, "some had another outcome");
+        Ok(time)
+    }
+}
+
+/// Runs `work` while another thread empties the ring of samples as often as `top` does.
+fn while_sampling(inspector: &Inspector, work: impl FnOnce() -> Result<f64>) -> Result<f64> {
+    let (done, mut sampler) = (AtomicBool::new(false), inspector.sampler()?);
+    ensure!(sampler.renew(), "sampling didn't start");
+    let (time, samples) = thread::scope(|scope| {
+        let reader = scope.spawn(|| {
+            let mut samples = 0;
+            while !done.load(Relaxed) && sampler.renew() {
+                thread::sleep(Duration::from_millis(10));
+                samples += std::iter::from_fn(|| sampler.take()).take(1000).count();
+            }
+            samples
+        });
+        let time = work();
+        done.store(true, Relaxed);
+        (time, reader.join().expect("no panic"))
+    });
+    ensure!(samples > 0, "nothing was sampled");
+    time
 }
 
 /// The agent's own programs and maps, set as on an uplink, where the most is checked.
 fn start(load: Load) -> Result<Kernel> {
     let config = Config {
-        level: load.level,
+        level: Level::Cluster,
         max_records: 500_000,
         cache_size: 20_000,
         allow_from: vec!["10.0.0.0/8".parse()?, "fc00::/7".parse()?],
@@ -230,13 +273,13 @@ fn start(load: Load) -> Result<Kernel> {
         .set_dns_addresses(&BTreeMap::from(addresses))?;
     kernel
         .records
-        .configure(&Domain::cluster_local(), &ReplyStyle::coredns(30))?;
-    cases::fill(&mut kernel.records, load)?;
-    if load.level == Level::All {
-        cases::fill_cache(&mut kernel.cache)?;
+        .configure(&load.domain.parse()?, &ReplyStyle::coredns(30))?;
+    load.fill(&mut kernel.records)?;
+    if load.has_cache {
+        load.fill_cache(&mut kernel.cache)?;
         kernel.records.confirm_denials(true);
     }
-    kernel.records.allow_denials(load.level >= Level::Cluster);
+    kernel.records.allow_denials(true);
     kernel
         .control
         .set_lease(Some(Instant::now() + Duration::from_hours(1)))?;
@@ -244,7 +287,7 @@ fn start(load: Load) -> Result<Kernel> {
 }
 
 fn check(responder: &aya::programs::Xdp, case: &Case) -> Result<()> {
-    for (query, expected) in &case.queries {
+    for (query, expected) in &case.exchanges {
         let mut reply = [0; 1500];
         let (data_in, data_out) = (Some(&query[..]), Some(&mut reply[..]));
         let result = responder.test_run(TestRunOptions {
@@ -262,8 +305,10 @@ fn check(responder: &aya::programs::Xdp, case: &Case) -> Result<()> {
             .iter()
             .map(|record| record.data.to_string())
             .collect();
+        let mut expected = expected.clone();
         answers.sort();
-        ensure!(answers == *expected, "{}: {answers:?} is wrong", case.name);
+        expected.sort();
+        ensure!(answers == expected, "{}: {answers:?} is wrong", case.name);
     }
     Ok(())
 }
@@ -276,10 +321,7 @@ where
 {
     let barrier = Barrier::new(cores);
     let run = |core| -> Result<(Instant, Instant, Duration)> {
-        let mut cpus = CpuSet::new();
-        let pinned = cpus
-            .set(core)
-            .and_then(|()| sched_setaffinity(Pid::from_raw(0), &cpus));
+        let pinned = crate::cores::pin(Pid::from_raw(0), core);
         barrier.wait();
         pinned?;
         let start = Instant::now();

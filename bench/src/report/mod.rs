@@ -25,9 +25,6 @@ pub fn text(runs: &Runs) -> String {
     let mut pieces = Vec::new();
     for (part, run) in runs {
         pieces.push(sections::figures(*part, run));
-        if *part == Part::Program {
-            pieces.push(sections::line_rate(&run.figures));
-        }
     }
     if !runs.is_empty() {
         pieces.push(sections::targets(runs));
@@ -50,7 +47,7 @@ pub fn save(runs: &Runs, folder: &Path) -> Result<()> {
         &(serde_json::to_string(runs)? + "\n"),
     )?;
     for (part, run) in runs {
-        for plot in plot::of(*part, &run.figures) {
+        if let Some(plot) = plot::of(*part, &run.figures) {
             write(&folder.join(plot.file), &plot.to_string())?;
         }
     }
@@ -84,7 +81,6 @@ fn section(runs: &Runs, name: &str) -> Result<String> {
     let text = match (name, Part::from_str(name, false)) {
         ("targets", _) => Some(sections::targets(runs)),
         ("headline", _) => Some(sections::headline(runs)),
-        ("line-rate", _) => of(Part::Program).map(|run| sections::line_rate(&run.figures)),
         (_, Ok(part)) => of(part).map(|run| {
             let plots = plot::of(part, &run.figures).into_iter();
             let mut pieces = vec![sections::figures(part, run)];

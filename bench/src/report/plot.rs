@@ -2,12 +2,11 @@
 
 use std::fmt::{self, Display};
 
-use dnsxdp_tests::cluster::Libc;
-
 use crate::figures::{Figures, Samples, number, real};
-use crate::part::{PACKET_TIME, Part};
-use crate::servers::{COREDNS, LEVELS};
-use crate::{lookups, scale, sockets};
+use crate::lineup::{KNOT, NSD};
+use crate::part::Part;
+use crate::servers::COREDNS;
+use crate::sockets;
 
 const WIDTH: f64 = 760.0;
 const LEFT: f64 = 250.0;
@@ -25,64 +24,20 @@ pub struct Plot {
     bars: Vec<(String, Samples)>,
 }
 
-pub fn of(part: Part, figures: &Figures) -> Vec<Plot> {
-    let column = |measure, wanted: &dyn Fn(&str) -> bool| {
-        let cases = figures.cases().into_iter().filter(|case| wanted(case));
-        let bar = |case: &str| Some((case.to_owned(), figures.get(case, measure)?.clone()));
-        cases.filter_map(bar).collect()
-    };
-    let plot = |file, title, bars| Plot { file, title, bars };
-    let plots = match part {
-        Part::Program => vec![plot(
-            "program.svg",
-            "Nanoseconds a packet, feeder included (less is better)",
-            column(PACKET_TIME, &|case| !case.starts_with("bare")),
-        )],
-        Part::Sockets => vec![
-            plot(
-                "answers.svg",
-                "Answers a second to one socket client (more is better)",
-                column(sockets::RATE, &|_| true),
-            ),
-            plot(
-                "round-trip.svg",
-                "Median round trip in microseconds (less is better)",
-                column(sockets::MEDIAN, &|case| !case.starts_with("reflector")),
-            ),
-        ],
-        Part::Lookups => vec![plot(
-            "lookups.svg",
-            "Microseconds for glibc's getaddrinfo in a pod (less is better)",
-            lookup_bars(figures),
-        )],
-        Part::Scale => vec![plot(
-            "memory.svg",
-            "Peak memory in MiB, kernel maps included (less is better)",
-            column(scale::MEMORY, &|_| true),
-        )],
-        Part::Outside | Part::Mix | Part::Throughput | Part::Updates => Vec::new(),
-    };
-    plots.into_iter().filter(|it| !it.bars.is_empty()).collect()
-}
-
-fn lookup_bars(figures: &Figures) -> Vec<(String, Samples)> {
-    let mut columns = vec![(COREDNS.to_owned(), lookups::BASELINE.to_owned())];
-    columns.extend(LEVELS.map(|level| (format!("dnsxdp {level}"), lookups::time_at(level))));
-    let mut bars = Vec::new();
-    for name in &lookups::NAMES {
-        for (label, measure) in &columns {
-            let samples = figures.get(&lookups::case(Libc::Glibc, name), measure);
-            bars.extend(samples.map(|it| (format!("{}, {label}", name.label), it.clone())));
-        }
-    }
-    bars
+pub fn of(part: Part, figures: &Figures) -> Option<Plot> {
+    let bar = |case: &str| Some((case.to_owned(), figures.get(case, sockets::RATE)?.clone()));
+    (part == Part::Driver).then(|| Plot {
+        file: "answers.svg",
+        title: "Answers a second on one core (more is better)",
+        bars: figures.cases().into_iter().filter_map(bar).collect(),
+    })
 }
 
 fn colour(label: &str) -> &'static str {
     let has = |words: &[&str]| words.iter().any(|word| label.contains(word));
-    if has(&[COREDNS, sockets::KNOT, sockets::NSD]) {
+    if has(&[COREDNS, KNOT, NSD]) {
         PEER
-    } else if has(&["reflector", "feeder"]) {
+    } else if has(&["reflector"]) {
         YARDSTICK
     } else {
         OWN

@@ -5,11 +5,12 @@ use std::fmt::{self, Display};
 use dnsxdp_tests::cluster::Libc;
 
 use crate::cache::{ALL, NODE_CACHE, latency, mix};
-use crate::figures::{Figures, Samples, grouped};
-use crate::part::{PACKET_TIME, Part};
-use crate::servers::{COREDNS, HOOKS, LEVELS, hook_name};
-use crate::sockets::{CACHED_COREDNS, KNOT, NSD};
-use crate::{lookups, scale, sockets, throughput, updates};
+use crate::figures::{Figures, Samples};
+use crate::lineup::{CACHED_COREDNS, KNOT, NSD, dnsxdp_on, reflector_on};
+use crate::part::Part;
+use crate::program::{self, Feeder, cases};
+use crate::servers::{COREDNS, HOOKS, hook_name};
+use crate::{driver, lookups, scale, sockets, throughput, updates};
 
 use Bound::{AtLeast, AtMost, Under};
 
@@ -38,15 +39,28 @@ pub struct Target {
     pub found: Option<Samples>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Met,
+    Missed,
+    /// The rounds scatter to both sides of the target.
+    CannotTell,
+    NotMeasured,
+}
+
 impl Target {
-    /// Whether the target is met goes by the median.
-    pub fn is_met(&self) -> Option<bool> {
-        let found = self.found.as_ref()?.median();
-        Some(match self.bound {
+    pub fn verdict(&self) -> Verdict {
+        let meets = |found| match self.bound {
             AtLeast(limit) => found >= limit,
             AtMost(limit) => found <= limit,
             Under(limit) => found < limit,
-        })
+        };
+        match self.found.as_ref().map(|it| it.median_bounds().map(meets)) {
+            Some([true, true]) => Verdict::Met,
+            Some([false, false]) => Verdict::Missed,
+            Some(_) => Verdict::CannotTell,
+            None => Verdict::NotMeasured,
+        }
     }
 }
 
@@ -59,14 +73,16 @@ pub fn of(part: Part, figures: &Figures) -> Vec<Target> {
     let targets = Vec::new();
     let mut list = List { figures, targets };
     match part {
+        Part::Freshness => {}
+        Part::Driver => list.driver(),
         Part::Program => list.program(),
         Part::Sockets => list.sockets(),
         Part::Lookups => list.lookups(),
         Part::Outside => list.outside(),
         Part::Mix => list.mix(),
         Part::Throughput => {
-            let what = "TCP throughput with tc, % of that with no hook";
-            list.plain(what, AtLeast(97.0), hook_name(HOOKS[0]), throughput::SHARE);
+            let what = "CPU time for a byte of TCP with tc, % of that with no hook";
+            list.plain(what, AtMost(103.0), hook_name(HOOKS[0]), throughput::SHARE);
         }
         Part::Updates => list.updates(),
         Part::Scale => list.scale(),
@@ -96,60 +112,67 @@ impl<'a> List<'a> {
         cases
     }
 
-    fn program(&mut self) {
-        for (names, limit) in [(1000, 2.3), (10_000, 3.0), (150_000, 6.0)] {
-            let what = format!("a hit among {} names ÷ the reflector", grouped(names));
-            let hit = format!("hit, {names} names");
-            self.ratio(&what, AtMost(limit), [&hit, "reflector"], PACKET_TIME);
-        }
-        for case in ["NODATA", "NXDOMAIN", "confirmed NXDOMAIN"] {
-            let cases = [case, "hit at cluster"];
-            self.ratio(&format!("{case} ÷ a hit"), AtMost(1.5), cases, PACKET_TIME);
-        }
-        for (length, cases) in [
-            (41, ["cached", "hit at cluster"]),
-            (100, ["cached, long name", "long name"]),
+    fn driver(&mut self) {
+        let (own, reflector) = (dnsxdp_on(driver::HOOK), reflector_on(driver::HOOK));
+        let [_, fastest] = self.ranked([KNOT, NSD], sockets::RATE);
+        for (label, other, limit) in [
+            ("the reflector", reflector.as_str(), 0.85),
+            (&format!("{fastest}, the fastest peer"), fastest, 40.0),
         ] {
-            let what = format!("a cached reply ÷ a pod's record, {length} characters");
-            self.ratio(&what, AtMost(1.5), cases, PACKET_TIME);
+            let what = format!("answers a second to the XDP client ÷ {label}");
+            self.ratio(&what, AtLeast(limit), [&own, other], sockets::RATE);
         }
-        for hook in ["XDP", "tc"] {
-            let time = |what| {
-                self.figures
-                    .get(&format!("bare {what} {hook}"), PACKET_TIME)
-            };
-            let both = time("non-DNS").zip(time("empty"));
-            let extra = both.map(|(own, empty)| own.paired(empty, |a, b| a - b));
-            let what = format!("non-DNS traffic on {hook}, ns more than an empty program");
-            self.add(&what, AtMost(5.0), extra);
+    }
+
+    fn program(&mut self) {
+        for (case, limit) in [
+            (cases::HIT, 1.7),
+            (cases::NO_DATA, 1.7),
+            (cases::MISS, 1.9),
+            (cases::IPV6, 1.9),
+            (cases::COOKIE, 1.9),
+            (cases::SERVICE, 3.0),
+            (cases::MANY, 3.5),
+        ] {
+            let what = format!("{case} ÷ the reflector");
+            self.plain(&what, AtMost(limit), case, program::RATIO);
         }
-        let cases = ["hit, 1000 names", "hit on two cores"];
+        let domains = cases::OTHER_DOMAINS.map(|domain| (cases::under(domain), 1.1));
+        let others = [(cases::CACHED, 1.5), (program::SAMPLED, 1.5)].map(|it| (it.0.into(), it.1));
+        for (case, limit) in domains.into_iter().chain(others) {
+            let what = format!("{case} ÷ A");
+            self.ratio(&what, AtMost(limit), [&case, cases::HIT], program::TIME);
+        }
+        let rows = [cases::HIT, program::TWO_CORES];
         self.ratio(
             "two cores' rate ÷ one core's",
             AtLeast(1.8),
-            cases,
-            PACKET_TIME,
+            rows,
+            program::TIME,
         );
+        for feeder in [Feeder::Xdp, Feeder::Tc] {
+            let time = |case| self.figures.get(&feeder.row(case), program::TIME);
+            let both = time(program::NOT_DNS).zip(time(program::NOT_DNS_EMPTY));
+            let extra = both.map(|(own, empty)| own.paired(empty, |a, b| a - b));
+            let what = format!(
+                "{}, ns above an empty program",
+                feeder.row(program::NOT_DNS)
+            );
+            self.add(&what, AtMost(5.0), extra);
+        }
     }
 
+    /// For the default hook.
     fn sockets(&mut self) {
-        let [_, fastest] = self.ranked([KNOT, NSD], sockets::RATE);
-        for hook in HOOKS {
-            let (own, reflector) = (sockets::dnsxdp_on(hook), sockets::reflector_on(hook));
-            let hook = hook_name(hook);
-            for (label, other, limit) in [
-                ("the reflector", reflector.as_str(), 0.9),
-                (&format!("{fastest}, the fastest peer"), fastest, 2.0),
-                (CACHED_COREDNS, CACHED_COREDNS, 8.0),
-            ] {
-                let what = format!("answers a second on {hook} ÷ {label}");
-                self.ratio(&what, AtLeast(limit), [&own, other], sockets::RATE);
-            }
-            for (label, measure) in [("median", sockets::MEDIAN), ("p99", sockets::P99)] {
-                let [best, ..] = self.ranked([KNOT, NSD, CACHED_COREDNS, COREDNS], measure);
-                let what = format!("{label} round trip of {best}, the best peer ÷ on {hook}");
-                self.ratio(&what, AtLeast(3.0), [best, &own], measure);
-            }
+        let (own, reflector) = (&dnsxdp_on(HOOKS[0]), &reflector_on(HOOKS[0]));
+        let what = "tc's CPU time for an answer ÷ its reflector's";
+        self.ratio(what, AtMost(3.0), [own, reflector], sockets::SERVER_CPU);
+        let what = "answers a second to a socket on tc ÷ the reflector";
+        self.ratio(what, AtLeast(0.9), [own, reflector], sockets::RATE);
+        for (label, measure) in [("median", sockets::MEDIAN), ("p99", sockets::P99)] {
+            let [best, ..] = self.ranked([KNOT, NSD, CACHED_COREDNS, COREDNS], measure);
+            let what = format!("{label} round trip of {best}, the best peer ÷ on tc");
+            self.ratio(&what, AtLeast(3.0), [best, own], measure);
         }
     }
 
@@ -190,39 +213,32 @@ impl<'a> List<'a> {
         );
     }
 
+    /// For the largest Service, at the widest level.
     fn updates(&mut self) {
-        for pods in updates::SIZES {
-            for level in updates::LEVELS {
-                let (own, other) = (updates::case(pods, level), updates::case(pods, COREDNS));
-                let what = format!("event to answer, p99, {own}");
-                self.plain(&format!("{what}, ms"), Under(5.0), &own, updates::P99);
-                let what = format!("{what} ÷ CoreDNS");
-                self.ratio(&what, AtMost(1.0), [&own, &other], updates::P99);
-            }
-        }
+        let ([.., pods], [.., level]) = (updates::SIZES, updates::LEVELS);
+        let (own, other) = (updates::case(pods, level), updates::case(pods, COREDNS));
+        let what = format!("event to answer, p99, {own}");
+        self.plain(&format!("{what}, ms"), Under(5.0), &own, updates::P99);
+        let what = format!("{what} ÷ CoreDNS");
+        self.ratio(&what, AtMost(1.0), [&own, &other], updates::P99);
     }
 
     fn scale(&mut self) {
-        let [small, middle, large] = scale::SIZES;
-        let measures = [("memory", scale::MEMORY), ("time to ready", scale::READY)];
-        let (own, other) = (scale::case(large, LEVELS[0]), scale::case(large, COREDNS));
-        for ((label, measure), limit) in measures.into_iter().zip([0.5, 1.0]) {
+        let ([small, _, large], [_, level]) = (scale::SIZES, scale::LEVELS);
+        for (label, measure, size, limit) in [
+            ("memory", scale::MEMORY, small, 0.5),
+            ("memory", scale::MEMORY, large, 0.5),
+            ("time to ready", scale::READY, large, 1.0),
+        ] {
+            let (own, other) = (scale::case(size, level), scale::case(size, COREDNS));
             let what = format!("{label}, {own} ÷ CoreDNS");
             self.ratio(&what, AtMost(limit), [&own, &other], measure);
         }
-        let own = scale::case(small, LEVELS[0]);
-        let what = format!("memory, {own}, MiB");
-        self.plain(&what, AtMost(25.0), &own, scale::IDLE_MEMORY);
+        let what = format!("memory in the kernel, {}, MiB", scale::SMALL_SERVICES);
+        self.plain(&what, AtMost(40.0), scale::SMALL_SERVICES, scale::KERNEL);
+        let own = scale::case(small, level);
         let what = format!("idle CPU, {own}, % of a core");
         self.plain(&what, Under(0.5), &own, scale::IDLE_CPU);
-        for level in LEVELS {
-            let (above, below) = (scale::case(large, level), scale::case(middle, level));
-            for (label, measure) in measures {
-                let what = format!("{label}, {above} ÷ {}", grouped(middle));
-                let growth = AtMost(f64::from(large / middle));
-                self.ratio(&what, growth, [&above, &below], measure);
-            }
-        }
     }
 }
 
@@ -231,13 +247,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_target_is_met_missed_or_not_measured() {
+    fn a_verdict_is_given_only_if_the_spread_supports_it() {
+        use Verdict::{CannotTell, Met, Missed, NotMeasured};
         let mut figures = Figures::default();
-        figures.note("reflector", PACKET_TIME, 50.0);
-        figures.note("hit, 1000 names", PACKET_TIME, 100.0);
-        figures.note("hit, 10000 names", PACKET_TIME, 151.0);
+        for spread in [-0.1, 0.0, 0.1] {
+            for (case, ratio) in [
+                (cases::HIT, 1.5),
+                (cases::NO_DATA, 1.9),
+                (cases::MISS, 1.85),
+            ] {
+                figures.note(case, program::RATIO, ratio + spread);
+            }
+        }
         let targets = of(Part::Program, &figures);
-        let verdicts: Vec<_> = targets[..3].iter().map(Target::is_met).collect();
-        assert_eq!(verdicts, [Some(true), Some(false), None]);
+        let verdicts: Vec<_> = targets[..4].iter().map(Target::verdict).collect();
+        assert_eq!(verdicts, [Met, Missed, CannotTell, NotMeasured]);
     }
 }

@@ -8,12 +8,13 @@ use std::{io, mem, ptr};
 use anyhow::{Context, Result, bail};
 use nix::libc;
 
-use super::queries::{PodQuery, Reply};
+use crate::lineup::Reply;
+use crate::queries::PodQuery;
 
 const BATCH: usize = 32;
 /// Queries in flight: enough that a server never runs dry, and too few to overflow its socket.
 const IN_FLIGHT: usize = 4 * BATCH;
-const REPLY_ROOM: usize = 256;
+const REPLY_ROOM: usize = 320;
 
 pub struct Asker<'a> {
     socket: &'a UdpSocket,

@@ -1,50 +1,59 @@
 //! One socket client against dnsxdp, the reflector and the other servers, over a veth.
 
-mod cases;
 mod client;
-mod contestants;
-mod queries;
 
+use std::net::UdpSocket;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use aya::sys::{Stats, enable_stats};
+use nix::sys::socket::{setsockopt, sockopt::RcvBufForce};
 
-use self::cases::STEERED;
-pub use self::cases::{CACHED_COREDNS, KNOT, NSD, dnsxdp_on, reflector_on};
 use self::client::Asker;
-use self::contestants::{Contestant, Lineup, Work};
-use self::queries::PodQuery;
 use crate::cores::Cores;
 use crate::figures::{Figures, Samples, real};
+use crate::lineup::{Contestant, Lineup, STEERED, Work};
+use crate::queries::PodQuery;
+use crate::servers::HOOKS;
 use crate::{progress, usage};
 
 pub const RATE: &str = "answers a second";
 pub const MEDIAN: &str = "round trip, µs";
 pub const P99: &str = "its p99, µs";
-const SERVER_CPU: &str = "server's CPU, µs";
+pub const SERVER_CPU: &str = "server's CPU, µs";
 const BOTH_CPU: &str = "with the client's, µs";
 
-const NAMES: u16 = 10_000;
+const NAMES: u32 = 10_000;
 
 pub fn measure(quick: bool) -> Result<Figures> {
-    let (rounds, milliseconds) = if quick { (3, 150) } else { (15, 400) };
+    let (rounds, milliseconds) = if quick { (3, 150) } else { (15, 200) };
     let span = Duration::from_millis(milliseconds);
     let cores = Cores::find()?;
-    let lineup = Lineup::start(NAMES.into(), cores.server)?;
-    let contestants = &lineup.contestants;
-    let queries = (0..NAMES).map(PodQuery::new).collect::<Result<Vec<_>>>()?;
+    let lineup = Lineup::start(&HOOKS, NAMES, cores.server)?;
+    let connect = |it: &Contestant| {
+        let socket = it.client.dns().port(it.port).socket()?;
+        // XDP's replies take a page each.
+        setsockopt(&socket, RcvBufForce, &(4 << 20))?;
+        Ok(socket)
+    };
+    let sockets = lineup
+        .contestants
+        .iter()
+        .map(connect)
+        .collect::<Result<Vec<_>>>()?;
+    let contestants: Vec<_> = lineup.contestants.iter().zip(sockets).collect();
+    let queries = PodQuery::list(NAMES)?;
     cores.as_client(|| {
         // Once through all the names, which fills CoreDNS's cache.
-        for it in contestants {
-            let mut asker = Asker::new(&it.socket, &queries, it.reply);
+        for (it, socket) in &contestants {
+            let mut asker = Asker::new(socket, &queries, it.reply);
             let warmed = asker.flood(|replies| replies >= queries.len());
             warmed.with_context(|| it.name.clone())?;
         }
         let mut figures = Figures::default();
         for round in progress::rounds("sockets", rounds) {
-            for it in progress::turns(contestants, round) {
-                turn(it, &queries, span, &mut figures).with_context(|| it.name.clone())?;
+            for (it, socket) in progress::turns(&contestants, round) {
+                turn(it, socket, &queries, span, &mut figures).with_context(|| it.name.clone())?;
             }
         }
         Ok(figures)
@@ -53,11 +62,12 @@ pub fn measure(quick: bool) -> Result<Figures> {
 
 fn turn(
     it: &Contestant,
+    socket: &UdpSocket,
     queries: &[PodQuery],
     span: Duration,
     figures: &mut Figures,
 ) -> Result<()> {
-    let mut asker = Asker::new(&it.socket, queries, it.reply);
+    let mut asker = Asker::new(socket, queries, it.reply);
     let servers: &[u32] = match &it.work {
         Work::Processes(pids) => pids,
         Work::Programs(_) => &[],

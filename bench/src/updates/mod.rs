@@ -163,9 +163,7 @@ impl Workload {
         let endpoints: Vec<_> = endpoints
             .map(|(pod, address)| names::endpoint(&format!("web-{pod}"), address))
             .collect();
-        let slices = endpoints
-            .chunks(names::PODS_PER_SERVICE as usize)
-            .enumerate();
+        let slices = endpoints.chunks(names::PODS_PER_SLICE as usize).enumerate();
         let slices: Vec<_> = slices
             .map(|(index, endpoints)| service.slice(&index.to_string(), endpoints.to_vec()))
             .collect();
@@ -184,8 +182,8 @@ impl Workload {
 
     fn change(&mut self, api: &Api, pod: u32, address: Ipv4Addr) -> Result<Change> {
         let name = self.name(pod);
-        let slice = &mut self.slices[(pod / names::PODS_PER_SERVICE) as usize];
-        let endpoint = &mut slice.endpoints[(pod % names::PODS_PER_SERVICE) as usize];
+        let slice = &mut self.slices[(pod / names::PODS_PER_SLICE) as usize];
+        let endpoint = &mut slice.endpoints[(pod % names::PODS_PER_SLICE) as usize];
         let new = address.into();
         let old = std::mem::replace(&mut endpoint.addresses[0], new);
         api.put(slice)?;

@@ -1,14 +1,19 @@
-//! The programs that the benchmarks compare the responder with, and the feeder that drives them all.
+//! The programs that the benchmarks compare the responder with, and those that drive them all.
 #![no_std]
 #![no_main]
 #![allow(non_upper_case_globals, reason = "these are the maps' names")]
 #![allow(clippy::needless_pass_by_value, reason = "aya passes contexts so")]
 
+mod client;
+
 use core::mem::swap;
 
-use aya_ebpf::bindings::{TC_ACT_UNSPEC, xdp_action};
+use aya_ebpf::bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC, xdp_action};
 use aya_ebpf::btf_maps::{Array, PerCpuArray, ProgramArray};
-use aya_ebpf::helpers::{bpf_redirect_peer, bpf_xdp_adjust_tail, bpf_xdp_store_bytes};
+use aya_ebpf::helpers::{
+    bpf_redirect_peer, bpf_skb_change_tail, bpf_skb_store_bytes, bpf_xdp_adjust_tail,
+    bpf_xdp_store_bytes,
+};
 use aya_ebpf::macros::{btf_map, classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 use dnsxdp_ebpf::raw::{Frame, Unaligned, opaque};
@@ -24,17 +29,45 @@ static frames: Array<Page, 1> = Array::new();
 #[btf_map]
 static cursor: PerCpuArray<[u32; 3], 1> = PerCpuArray::new();
 #[btf_map]
-static contestant: ProgramArray<1> = ProgramArray::new();
+static xdp_contestant: ProgramArray<1> = ProgramArray::new();
+#[btf_map]
+static tc_contestant: ProgramArray<1> = ProgramArray::new();
 
 /// A repeated test run sees the last run's reply. This puts the next query in its place, with the
 /// same two calls whichever program it then hands over to.
 #[xdp(frags)]
-pub fn feed(context: XdpContext) -> u32 {
-    let _ = try_feed(&context);
+pub fn feed_xdp(context: XdpContext) -> u32 {
+    if let Some((frame, len)) = next_frame() {
+        let by = growth(&context, len);
+        // SAFETY: the context is valid, the helper only reads `frame`, and nothing needs dropping.
+        unsafe {
+            bpf_xdp_adjust_tail(context.ctx, by);
+            bpf_xdp_store_bytes(context.ctx, 0, frame.cast_mut().cast(), len);
+            xdp_contestant.tail_call(&context, 0);
+        }
+    }
     xdp_action::XDP_ABORTED
 }
 
-fn try_feed(context: &XdpContext) -> Option<()> {
+#[classifier]
+pub fn feed_tc(context: TcContext) -> i32 {
+    if let Some((frame, len)) = next_frame() {
+        // SAFETY: as in `feed_xdp`.
+        unsafe {
+            bpf_skb_change_tail(context.skb.skb, len, 0);
+            bpf_skb_store_bytes(context.skb.skb, 0, frame.cast(), len, 0);
+            tc_contestant.tail_call(&context, 0);
+        }
+    }
+    TC_ACT_SHOT
+}
+
+#[expect(
+    clippy::inline_always,
+    reason = "a BPF function can't return two values"
+)]
+#[inline(always)]
+fn next_frame() -> Option<(*const u8, u32)> {
     // SAFETY: the cursor is this CPU's own.
     let [next, start, end] = unsafe { &mut *cursor.get_ptr_mut(0)? };
     let (page, offset) = place(*next);
@@ -42,16 +75,9 @@ fn try_feed(context: &XdpContext) -> Option<()> {
     let [len, frame @ ..] = page.first_chunk::<ROOM>()?;
     let following = after(*next, *len);
     *next = if following < *end { following } else { *start };
+    // The verifier must see that the length isn't zero.
     let frame = frame.get(..=opaque(usize::from(*len).wrapping_sub(1)))?;
-    let by = i32::from(*len) - i32::try_from(xdp_frame(context).size()).ok()?;
-    let len = u32::try_from(frame.len()).ok()?;
-    // SAFETY: the context is valid, the helper only reads `frame`, and nothing needs dropping.
-    unsafe {
-        bpf_xdp_adjust_tail(context.ctx, by);
-        bpf_xdp_store_bytes(context.ctx, 0, frame.as_ptr().cast_mut().cast(), len);
-        contestant.tail_call(context, 0);
-    }
-    None
+    Some((frame.as_ptr(), u32::try_from(frame.len()).ok()?))
 }
 
 #[xdp(frags)]
@@ -79,6 +105,12 @@ pub fn reflect_tc(context: TcContext) -> i32 {
     // SAFETY: the kernel passes a valid context.
     let verdict = unsafe { bpf_redirect_peer((*context.skb.skb).ifindex, 0) };
     verdict.try_into().unwrap_or(TC_ACT_UNSPEC)
+}
+
+/// How much longer than the packet `len` bytes are.
+fn growth(context: &XdpContext, len: u32) -> i32 {
+    let size = u32::try_from(xdp_frame(context).size()).unwrap_or(0);
+    len.wrapping_sub(size).cast_signed()
 }
 
 fn xdp_frame(context: &XdpContext) -> Frame<'_> {

@@ -1,6 +1,5 @@
-# The cluster's DNS, laid out as kubeadm does, without a cache.
-# A second zone stands in for the world outside. QUERY_LOG becomes `log`, or nothing, and
-# the other words in capitals follow from the set-up.
+# The cluster's DNS, laid out as kubeadm does.
+# A second zone stands in for the world outside. The words in capitals follow from the set-up.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: coredns, namespace: kube-system}
@@ -29,6 +28,7 @@ data:
         QUERY_LOG
         errors
         ready
+        CACHE
         kubernetes DOMAIN in-addr.arpa ip6.arpa {
             pods insecure
             ttl 30

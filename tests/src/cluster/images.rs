@@ -1,7 +1,7 @@
 //! The images that the nodes start with, made of this machine's programs.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tempfile::TempDir;
@@ -12,6 +12,7 @@ use crate::{CommandExt, tools};
 
 /// Busybox, `lookup-glibc` and `lookup-musl`. It sleeps, so it is the pods' sandbox too.
 pub const TOOLS_IMAGE: &str = "localhost/tools:bed";
+pub(super) const ETCD_IMAGE: &str = "localhost/etcd:bed";
 
 /// Returns a folder of archives.
 pub(super) fn write() -> Result<TempDir> {
@@ -27,6 +28,16 @@ pub(super) fn write() -> Result<TempDir> {
         write_archive(&repository, "bed", &[image], &images.path().join(name))?;
     }
     Ok(images)
+}
+
+/// Writes the archive of [`ETCD_IMAGE`] into `dir`.
+pub(super) fn write_etcd(dir: &Path) -> Result<PathBuf> {
+    // The `etcd` in the cache's `bin` is a script that starts this.
+    let unpacked = Some(xtask::cache().join("debian/usr/bin/etcd")).filter(|it| it.exists());
+    let image = Image::new(Arch::HOST, &["etcd"])?;
+    image.add_program(&unpacked.map_or_else(|| tools::find("etcd"), Ok)?, "etcd")?;
+    write_archive("localhost/etcd", "bed", &[image], &dir.join("etcd"))?;
+    Ok(dir.join("etcd"))
 }
 
 fn tools_image(dir: &Path) -> Result<Image> {

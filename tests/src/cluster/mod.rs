@@ -15,6 +15,7 @@
 
 mod cgroups;
 mod chart;
+pub mod etcd;
 mod images;
 mod libc;
 mod machine;
@@ -116,6 +117,7 @@ impl Cluster {
         let log = if setup.log == QueryLog::On { "log" } else { "" };
         include_str!("coredns.yaml")
             .replace("QUERY_LOG", log)
+            .replace("CACHE", if setup.cache { "cache 30" } else { "" })
             .replace("DOMAIN", setup.domain)
             .replace("CLUSTER_IPS", &addresses.to_string())
             .replace("IP_FAMILY_POLICY", policy)

@@ -28,6 +28,8 @@ pub enum ProxyMode {
 pub struct Setup {
     pub cni: Cni,
     pub log: QueryLog,
+    /// Whether CoreDNS has kubeadm's `cache 30`.
+    pub cache: bool,
     pub proxy: ProxyMode,
     /// Whether pods, and the DNS Service, have an IPv6 address too.
     pub dual_stack: bool,
@@ -43,6 +45,7 @@ impl Setup {
         Self {
             cni,
             log,
+            cache: false,
             proxy: ProxyMode::Nftables,
             dual_stack: false,
             domain: "cluster.local",

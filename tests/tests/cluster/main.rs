@@ -2,6 +2,7 @@
 
 mod chart;
 mod discovery;
+mod examples;
 mod first_packet;
 mod footprint;
 mod host_network;

@@ -16,6 +16,7 @@ use crate::observe::OTHER_DOMAIN;
 const SETUP: Setup = Setup {
     cni: Cni::Ptp,
     log: QueryLog::On,
+    cache: false,
     proxy: ProxyMode::Iptables,
     dual_stack: true,
     domain: OTHER_DOMAIN,

@@ -1,16 +1,28 @@
 //! A whole node with the chart installed, for a person to try.
 
 use anyhow::Result;
-use dnsxdp_tests::cluster::{Cluster, Cni, QueryLog};
+use dnsxdp_tests::cluster::{Cluster, Cni, QueryLog, Setup, etcd};
 use dnsxdp_tests::tools;
 
 use crate::stop;
 
 pub fn keep() -> Result<()> {
     println!("Starting Kubernetes, CoreDNS and a StatefulSet, in namespaces with no route out.");
-    let cluster = Cluster::start(Cni::Ptp, QueryLog::On)?;
+    let cluster = Cluster::start_with(Setup {
+        cache: true,
+        ..Setup::new(Cni::Ptp, QueryLog::On)
+    })?;
     println!("Installing the chart with answer=cluster.");
     cluster.install(&["answer=cluster"])?;
+    println!("Starting the three members of deploy/examples/etcd.yaml.");
+    etcd::start(&cluster)?;
+    println!("Replacing etcd-2, while two pods look for it. CoreDNS has its usual `cache 30`.");
+    let found = etcd::replace(&cluster, 2)?;
+    println!(
+        "  web-1, which dnsxdp answers, had the new address after {:.1?}
+  web-0, which opts out and asks CoreDNS, had it after {:.1?}",
+        found.with_dnsxdp, found.without
+    );
 
     println!("\n{}", cluster.plane.kubectl("get pods --all-namespaces")?);
     println!("In another terminal:\n");

@@ -1,21 +1,41 @@
 //! All the contestants, each behind a veth of its own, and all running at once.
 
 use std::any::Any;
-use std::net::UdpSocket;
 use std::path::Path;
 use std::{fs, process};
 
 use anyhow::{Context, Result};
 use aya::programs::{TcAttachType, XdpMode, tc};
-use dnsxdp_tests::{Client, CommandExt, ControlPlane, Hook, Node, Signal};
-use nix::sys::socket::{setsockopt, sockopt::RcvBufForce};
+use dnsxdp_tests::{Client, CommandExt, ControlPlane, Hook, Netns, Node, Signal};
 use tempfile::TempDir;
 
-use super::cases::{CACHED_COREDNS, KNOT, NSD, STEERED, dnsxdp_on, reflector_on};
-use super::queries::Reply;
-use crate::program::Yardsticks;
-use crate::servers::{self, COREDNS, Cache, HOOKS, Peer};
-use crate::{names, usage};
+use crate::names::{self, Names};
+use crate::servers::{self, COREDNS, Cache, Peer, hook_name};
+use crate::usage;
+use crate::yardsticks::Yardsticks;
+
+pub const KNOT: &str = "Knot";
+pub const NSD: &str = "NSD";
+pub const CACHED_COREDNS: &str = "CoreDNS with cache";
+/// dnsxdp on the second core, where the other servers run. No target counts this row.
+pub const STEERED: &str = "dnsxdp, tc, other core";
+
+pub fn dnsxdp_on(hook: Hook) -> String {
+    format!("dnsxdp, {}", hook_name(hook))
+}
+
+pub fn reflector_on(hook: Hook) -> String {
+    format!("reflector, {}", hook_name(hook))
+}
+
+/// What a contestant's reply must be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reply {
+    /// The pod's one address.
+    Answer,
+    /// The query itself, with QR set.
+    Reflection,
+}
 
 /// Where a contestant spends its time.
 pub enum Work {
@@ -26,32 +46,38 @@ pub enum Work {
 
 pub struct Contestant {
     pub name: String,
-    pub socket: UdpSocket,
+    /// The network at the veth's other end.
+    pub node: Netns,
+    pub port: u16,
     pub reply: Reply,
     pub work: Work,
+    pub client: Client,
 }
 
 #[derive(Default)]
 pub struct Lineup {
-    pub contestants: Vec<Contestant>,
-    /// The servers and hooks, which must outlive the measurement.
+    /// The servers and hooks, which must outlive the measurement, and end before the veths.
     guards: Vec<Box<dyn Any>>,
+    pub contestants: Vec<Contestant>,
 }
 
 impl Lineup {
-    pub fn start(pods: u32, core: usize) -> Result<Self> {
+    /// Each server has `pods` names of real lengths, and the peers run on `core`.
+    pub fn start(hooks: &[Hook], pods: u32, core: usize) -> Result<Self> {
         let mut field = Self::default();
         let dir = TempDir::with_prefix("dnsxdp-bench-")?;
         let manifest = dir.path().join("names.json");
-        fs::write(&manifest, names::manifest(pods))?;
-        for hook in HOOKS {
+        fs::write(&manifest, Names::Real.manifest(pods))?;
+        for &hook in hooks {
             field.add_agent(&dnsxdp_on(hook), hook, &manifest, None)?;
             field.add_reflector(hook)?;
         }
-        field.add_agent(STEERED, Hook::Tc, &manifest, Some(core))?;
+        if hooks.contains(&Hook::Tc) {
+            field.add_agent(STEERED, Hook::Tc, &manifest, Some(core))?;
+        }
         field.guards.push(Box::new(dir));
 
-        let zone = names::zone_file(pods)?;
+        let zone = Names::Real.zone_file(pods)?;
         let node = Node::new()?;
         field.add_peer(KNOT, Peer::knot(&node, &zone, core)?, &node, 53, pods)?;
         field.guards.push(Box::new(node));
@@ -77,8 +103,8 @@ impl Lineup {
             steer(&node, &client.interface, core)?;
         }
         let work = Work::Programs(agent.pid());
-        self.enter(name, &client, 53, Reply::Answer, work)?;
-        self.guards.push(Box::new((agent, client, node)));
+        self.enter(name, (client, &node, 53), Reply::Answer, work);
+        self.guards.push(Box::new((agent, node)));
         Ok(())
     }
 
@@ -105,9 +131,13 @@ impl Lineup {
             Ok(())
         })?;
         let work = Work::Programs(process::id());
-        self.enter(&reflector_on(hook), &client, 53, Reply::Reflection, work)?;
-        self.guards
-            .push(Box::new((Attached(Some(programs), node), client)));
+        self.enter(
+            &reflector_on(hook),
+            (client, &node, 53),
+            Reply::Reflection,
+            work,
+        );
+        self.guards.push(Box::new(Attached(Some(programs), node)));
         Ok(())
     }
 
@@ -115,7 +145,7 @@ impl Lineup {
         let node = Node::new()?;
         let mut plane = ControlPlane::start(&node.netns)?;
         names::prepare(&plane)?;
-        names::create(&plane.api, 0..pods)?;
+        Names::Real.create(&plane.api, 0..pods)?;
         let kubeconfig = plane.admin_kubeconfig();
         for (name, port, cache) in [(CACHED_COREDNS, 54, Cache::On), (COREDNS, 53, Cache::Off)] {
             let peer = Peer::coredns(&node, &kubeconfig, port, cache, Some(core))?;
@@ -137,49 +167,46 @@ impl Lineup {
     ) -> Result<()> {
         let client = servers::add_client(node, None)?;
         let server = client.dns().port(port).tcp();
-        let loaded = || names::expect_pod(&server, pods - 1);
+        let loaded = || Names::Real.expect_pod(&server, pods - 1);
         peer.process
             .wait_until(&format!("{name} has loaded"), loaded)?;
         let work = Work::Processes(usage::family(peer.process.pid())?);
-        self.enter(name, &client, port, Reply::Answer, work)?;
-        self.guards.push(Box::new((peer, client)));
+        self.enter(name, (client, node, port), Reply::Answer, work);
+        self.guards.push(Box::new(peer));
         Ok(())
     }
 
-    fn enter(
-        &mut self,
-        name: &str,
-        client: &Client,
-        port: u16,
-        reply: Reply,
-        work: Work,
-    ) -> Result<()> {
-        let socket = client.dns().port(port).socket()?;
-        // XDP's replies take a page each.
-        setsockopt(&socket, RcvBufForce, &(4 << 20))?;
+    fn enter(&mut self, name: &str, route: (Client, &Node, u16), reply: Reply, work: Work) {
+        let (client, node, port) = route;
         self.contestants.push(Contestant {
             name: name.into(),
-            socket,
+            node: node.netns.clone(),
+            port,
             reply,
             work,
+            client,
         });
-        Ok(())
     }
+}
+
+/// Writes `value` to the files of an interface in sysfs that match `pattern`.
+pub fn set_in_sysfs(netns: &Netns, interface: &str, pattern: &str, value: &str) -> Result<()> {
+    // Only a sysfs that is mounted from within the namespace shows its interfaces.
+    let script = r#"mount -t sysfs sysfs /sys && for file in /sys/class/net/"$1"/$2
+        do echo "$3" > "$file" || exit; done"#;
+    let mut command = netns.command("unshare")?;
+    command.args([
+        "--mount", "sh", "-c", script, "sh", interface, pattern, value,
+    ]);
+    let written = command.run().map(drop);
+    written.with_context(|| format!("setting {pattern} of {interface}"))
 }
 
 /// Has the kernel handle what arrives on a veth on one core (RPS).
 fn steer(node: &Node, veth: &str, core: usize) -> Result<()> {
     // The mask is in words of 32 bits, the highest first.
     let mask = format!("{:x}{}", 1u32 << (core % 32), ",00000000".repeat(core / 32));
-    // Only a sysfs that is mounted from within the namespace shows its interfaces.
-    let script = r#"mount -t sysfs sysfs /sys && for queue in /sys/class/net/"$1"/queues/rx-*
-        do echo "$2" > "$queue/rps_cpus" || exit; done"#;
-    let mut command = node.netns.command("unshare")?;
-    command.args(["--mount", "sh", "-c", script, "sh", veth, &mask]);
-    command
-        .run()
-        .map(drop)
-        .context("steering packets to the other core")
+    set_in_sysfs(&node.netns, veth, "queues/rx-*/rps_cpus", &mask)
 }
 
 /// Programs on a node's veth. Without tcx, aya detaches by index, in the namespace of the drop.

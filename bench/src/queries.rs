@@ -5,7 +5,8 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use dnsxdp_tests::{RecordType, dns};
 
-use crate::names;
+use crate::lineup::Reply;
+use crate::names::{self, Names};
 
 const HEADER: usize = 12;
 const RESPONSE: u8 = 0x80;
@@ -13,28 +14,24 @@ const RESPONSE: u8 = 0x80;
 const KIND_OF_MESSAGE: u8 = 0xfa;
 const POINTER_TO_QUESTION: &[u8] = &[0xc0, 12];
 
-/// What a contestant's reply must be.
-#[derive(Clone, Copy)]
-pub enum Reply {
-    /// The pod's one address.
-    Answer,
-    /// The query itself, with QR set.
-    Reflection,
-}
-
 pub struct PodQuery {
     pub bytes: Vec<u8>,
-    address: Ipv4Addr,
+    pub address: Ipv4Addr,
 }
 
 impl PodQuery {
-    /// Asks for a pod's address. The pod's number is the id.
-    pub fn new(pod: u16) -> Result<Self> {
-        let mut message = dns::query(&names::name(pod.into()), RecordType::A)?;
-        message.metadata.id = pod;
+    /// Asks for each pod's address, in shuffled order. A query's place is its id.
+    pub fn list(pods: u32) -> Result<Vec<Self>> {
+        let order = (0..).zip(names::shuffled(pods));
+        order.map(|(id, pod)| Self::new(id, pod)).collect()
+    }
+
+    fn new(id: u16, pod: u32) -> Result<Self> {
+        let mut message = dns::query(&Names::Real.name(pod), RecordType::A)?;
+        message.metadata.id = id;
         Ok(Self {
             bytes: message.to_vec()?,
-            address: names::address(pod.into()),
+            address: names::address(pod),
         })
     }
 
@@ -67,7 +64,7 @@ mod tests {
 
     #[test]
     fn a_reply_counts_only_if_all_but_its_ttl_and_hints_is_right() -> Result<()> {
-        let query = PodQuery::new(7)?;
+        let query = PodQuery::new(1, 7)?;
         let mut reply = query.bytes.clone();
         reply[2] |= RESPONSE;
         assert!(query.accepts(&reply, Reply::Reflection));

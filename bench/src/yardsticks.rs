@@ -1,19 +1,19 @@
-//! The programs that the responder is compared with, and the one that feeds them all.
+//! The programs that the responder is compared with, and those that drive them all.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use aya::maps::{Array, PerCpuArray, PerCpuValues, ProgramArray};
+use aya::maps::{Array, MapData, PerCpuArray, PerCpuValues, ProgramArray};
 use aya::programs::{ProgramFd, SchedClassifier, Xdp};
-use aya::{Ebpf, EbpfLoader};
+use aya::{Ebpf, EbpfLoader, Pod};
 use dnsxdp_yardsticks::{Page, ROOM, after, place};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/dnsxdp-yardsticks"));
 
 /// Loaded programs: `reflect_xdp` and `reflect_tc`, which send an IPv4 query back with QR set,
-/// `empty_xdp` and `empty_tc`, and `feed`.
+/// `empty_xdp` and `empty_tc`, `feed_xdp` and `feed_tc`, and `client`.
 pub struct Yardsticks {
     ebpf: Ebpf,
     /// The position after the last frame.
@@ -22,8 +22,8 @@ pub struct Yardsticks {
 
 /// Frames that the feeder goes round in.
 #[derive(Clone)]
-pub(super) struct Playlist {
-    positions: Rc<[u32]>,
+pub struct Playlist {
+    positions: Arc<[u32]>,
     end: u32,
 }
 
@@ -36,10 +36,10 @@ impl Yardsticks {
             .map_max_entries("frames", last_page + 1)
             .load(OBJECT)?;
         let mut loaded = Self { ebpf, end: 0 };
-        for name in ["feed", "empty_xdp", "reflect_xdp"] {
+        for name in ["feed_xdp", "client", "empty_xdp", "reflect_xdp"] {
             loaded.xdp(name)?.load()?;
         }
-        for name in ["empty_tc", "reflect_tc"] {
+        for name in ["feed_tc", "empty_tc", "reflect_tc"] {
             loaded.tc(name)?.load()?;
         }
         Ok(loaded)
@@ -61,7 +61,11 @@ impl Yardsticks {
             .try_into()?)
     }
 
-    pub(super) fn store(&mut self, frames: &[Vec<u8>]) -> Result<Playlist> {
+    pub fn array<V: Pod>(&mut self, name: &str) -> Result<Array<&mut MapData, V>> {
+        Ok(self.ebpf.map_mut(name).context("no map")?.try_into()?)
+    }
+
+    pub fn store(&mut self, frames: &[Vec<u8>]) -> Result<Playlist> {
         let (mut pages, mut positions) = (BTreeMap::<u32, Page>::new(), Vec::new());
         let mut map: Array<_, Page> =
             Array::try_from(self.ebpf.map_mut("frames").context("no map")?)?;
@@ -86,10 +90,11 @@ impl Yardsticks {
         })
     }
 
-    /// Has `feed` hand these frames to this program. Each CPU starts at another place.
-    pub(super) fn select(
+    /// Has a feeder hand these frames to the program that is put in the map `contestant`. Each CPU starts at another place.
+    pub fn select(
         &mut self,
         Playlist { positions, end }: &Playlist,
+        contestant: &str,
         program: &ProgramFd,
     ) -> Result<()> {
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
@@ -98,7 +103,7 @@ impl Yardsticks {
         let cursors = PerCpuValues::try_from(cursors.collect::<Vec<_>>())?;
         PerCpuArray::try_from(self.ebpf.map_mut("cursor").context("no map")?)?
             .set(0, cursors, 0)?;
-        let contestant = self.ebpf.map_mut("contestant").context("no map")?;
+        let contestant = self.ebpf.map_mut(contestant).context("no map")?;
         Ok(ProgramArray::try_from(contestant)?.set(0, program, 0)?)
     }
 }
