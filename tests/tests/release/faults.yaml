@@ -17,7 +17,11 @@ spec: {clusterIP: None, selector: {app: nginx}, ports: [{name: http, port: 80}]}
 ---
 apiVersion: discovery.k8s.io/v1
 kind: EndpointSlice
-metadata: {name: nginx, namespace: default, labels: {kubernetes.io/service-name: nginx}}
+metadata:
+  name: nginx
+  namespace: default
+  # The controller's label makes this file a cluster's state, in which `portless` lacks its slice.
+  labels: {kubernetes.io/service-name: nginx, endpointslice.kubernetes.io/managed-by: endpointslice-controller.k8s.io}
 addressType: IPv4
 ports: [{name: http, port: 80}]
 endpoints:

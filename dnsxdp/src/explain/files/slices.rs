@@ -12,8 +12,13 @@ use crate::explain::world::{Scope, Selection};
 use crate::k8s::objects::{Key, Labels};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
+const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+const CONTROLLER: &str = "endpointslice-controller.k8s.io";
 
 /// The selected slices of the Services that have a selector, and no slice among those `given`.
+///
+/// None in a namespace of which the files hold the controller's own slices: there, a Service without
+/// one really lacks it.
 pub(super) fn derived(
     objects: &[Value],
     selection: &Selection,
@@ -35,9 +40,16 @@ pub(super) fn derived(
     // All slices are read only to find an address, which a planned pod lacks.
     pods.retain(|pod| selection.scope != Scope::AllNamespaces || !pods::is_planned(pod));
 
+    let is_dumped = |it: &&Value| {
+        it["kind"] == "EndpointSlice" && it["metadata"]["labels"][MANAGED_BY] == CONTROLLER
+    };
+    let dumped = objects.iter().filter(is_dumped).filter_map(key_of);
+    let dumped: BTreeSet<_> = dumped.map(|key| key.namespace).collect();
+    let lacks_slices = |key: &Key| !covered.contains(key) && !dumped.contains(&key.namespace);
+
     let mut slices = Vec::new();
     for service in services.pick(objects)? {
-        if let Some(key) = key_of(&service).filter(|key| !covered.contains(key)) {
+        if let Some(key) = key_of(&service).filter(lacks_slices) {
             slices.extend(of_service(&key, &service["spec"], &pods));
         }
     }
