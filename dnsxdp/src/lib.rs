@@ -10,6 +10,7 @@ mod agent;
 mod commands;
 mod config;
 mod explain;
+mod fleet;
 mod hooks;
 mod k8s;
 pub mod kernel;

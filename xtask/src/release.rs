@@ -1,6 +1,7 @@
 //! The files that `cargo xtask dist` ships. The tests install the same.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -65,6 +66,8 @@ pub fn write_tarball(binary: &Binary, native: &Path, dir: &Path) -> Result<PathB
     let stage = TempDir::with_prefix("dnsxdp-tarball-")?;
     let root = stage.path().join(&name);
     image::copy(&binary.path, &root.join("dnsxdp"))?;
+    // kubectl runs `kubectl-NAME` from `PATH` for `kubectl NAME`.
+    symlink("dnsxdp", root.join("kubectl-dnsxdp"))?;
     for name in LICENSES {
         image::copy(&repository().join(name), &root.join(name))?;
     }

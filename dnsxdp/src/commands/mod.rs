@@ -52,9 +52,9 @@ impl Command {
         match self {
             Self::Run(args) => Box::pin(run::run(*args)).await?,
             Self::Explain(args) => return Ok(conclude(explain::run(*args).await)),
-            Self::Status(args) => return Ok(conclude(status::run(&args))),
+            Self::Status(args) => return Ok(conclude(status::run(&args).await)),
             Self::Dump(args) => return Ok(conclude(dump::run(&args))),
-            Self::Top(args) => return Ok(conclude(top::run(&args))),
+            Self::Top(args) => return Ok(conclude(top::run(&args).await)),
             Self::Audit(args) => return Ok(conclude(audit::run(&args).await)),
             Self::Detach(args) => detach::run(&args).await?,
             Self::Completions { shell } => {

@@ -18,16 +18,16 @@ pub struct Queries {
     /// Those of them that would have got NXDOMAIN.
     pub would_deny: u64,
     /// The outcomes that occurred, the most frequent first.
-    outcomes: Vec<Row>,
+    pub outcomes: Vec<Row>,
 }
 
 #[derive(Serialize)]
-struct Row {
-    outcome: &'static str,
-    reason: &'static str,
-    count: u64,
+pub struct Row {
+    pub outcome: &'static str,
+    pub reason: &'static str,
+    pub count: u64,
     #[serde(skip)]
-    meaning: &'static str,
+    pub meaning: &'static str,
 }
 
 impl Queries {
@@ -37,7 +37,7 @@ impl Queries {
                 .iter()
                 .filter(|(outcome, _)| wanted(*outcome))
                 .map(|(_, count)| count)
-                .sum()
+                .fold(0, |sum: u64, count| sum.saturating_add(*count))
         };
         let occurred = counts
             .iter()
@@ -71,14 +71,33 @@ impl Queries {
         )
     }
 
-    pub fn headline(&self) -> String {
-        if self.would_answer > 0 {
-            let answered = share(self.would_answer - self.would_deny, self.total);
-            let denied = share(self.would_deny, self.total);
-            format!("{answered} would be answered, and {denied} denied")
-        } else {
-            format!("{} answered", share(self.answered, self.total))
+    /// The queries of several nodes together.
+    pub fn sum<'a>(nodes: impl Iterator<Item = &'a Counts>) -> Self {
+        let mut sums: Counts = Outcome::ALL.iter().map(|outcome| (*outcome, 0)).collect();
+        for counts in nodes {
+            for ((_, sum), (_, count)) in sums.iter_mut().zip(counts) {
+                *sum = sum.saturating_add(*count);
+            }
         }
+        Self::new(&sums)
+    }
+
+    /// How much was answered, or would be without a dry run. `None` if there were no queries.
+    pub fn shares(&self, dry_run: bool) -> Option<String> {
+        let share = |part| share(part, self.total);
+        let mut parts = Vec::new();
+        let is_dry = dry_run || self.would_answer > 0;
+        if !is_dry || self.answered > 0 {
+            parts.push(format!("{} answered", share(self.answered)));
+        }
+        if is_dry {
+            let with_records = share(self.would_answer - self.would_deny);
+            parts.push(format!("{with_records} would be answered"));
+        }
+        if self.would_deny > 0 {
+            parts.push(format!("and {} denied", share(self.would_deny)));
+        }
+        (self.total > 0).then(|| parts.join(", "))
     }
 
     pub fn write_table(&self, out: &mut dyn Write) -> io::Result<()> {

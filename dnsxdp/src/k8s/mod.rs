@@ -5,6 +5,7 @@ mod cluster_dns;
 mod dns_search;
 mod event;
 mod handle;
+pub mod installation;
 mod manifests;
 mod metrics;
 pub mod objects;
@@ -18,7 +19,7 @@ use anyhow::Result;
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;
 
-pub use api::client;
+pub use api::{client, exec_client};
 pub use dns_search::DnsSearch;
 pub use event::Event;
 pub use handle::SourceHandle;

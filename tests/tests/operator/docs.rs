@@ -26,8 +26,11 @@ const VARYING: [(&str, &str); 7] = [
     (r"[\d.]+%", "SHARE"),
     (r"\t\d+", " COUNT"),
 ];
-/// Commands that build or install. The `cluster` suite and `cargo xtask` itself run them.
-const ELSEWHERE: [&str; 7] = [
+/// Commands that build, install or need a kubelet. The `cluster` suite and `cargo xtask` itself run
+/// them.
+const ELSEWHERE: [&str; 9] = [
+    "dnsxdp status --all-nodes",
+    "kubectl dnsxdp status --all-nodes",
     "cargo ",
     "helm ",
     "skopeo ",
@@ -101,10 +104,10 @@ fn another_address_or_ttl_is_a_difference() {
 }
 
 /// Somebody who follows the manual, and the cluster that it speaks of.
-struct Reader {
+pub struct Reader {
     _agent: Agent,
-    client: Client,
-    cluster: Cluster,
+    pub client: Client,
+    pub cluster: Cluster,
     /// A folder for `PATH` that holds `dnsxdp`.
     bin: TempDir,
 }
@@ -213,7 +216,7 @@ fn start_elsewhere(flags: &str) -> Result<()> {
     Agent::on(&node)?.args(flags).start().map(drop)
 }
 
-static READER: Shared<Reader> = Shared::new(start_reader);
+pub static READER: Shared<Reader> = Shared::new(start_reader);
 
 fn start_reader() -> Result<Reader> {
     let cluster = Cluster::start()?;

@@ -1,5 +1,6 @@
 //! The operator's commands, run as a person would run them.
 
+mod all_nodes;
 mod audit;
 mod bpftool;
 mod disturbed;
@@ -11,4 +12,5 @@ mod outcome;
 mod ring;
 mod site;
 mod status;
+mod terminal;
 mod top;

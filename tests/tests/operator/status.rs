@@ -59,7 +59,7 @@ fn status_shows_the_hooks_the_records_and_the_share_answered() -> Result<()> {
     let text = site
         .run("status")?
         .exits(0)?
-        .says("8, 62.5% answered")?
+        .says("8 since the agent started, 62.5% answered")?
         .says(hook)?
         .says(&format!("{records} of 1000"))?;
     assert!(
@@ -75,8 +75,12 @@ fn status_shows_the_hooks_the_records_and_the_share_answered() -> Result<()> {
 #[test]
 fn status_gives_the_reason_first_when_the_kernel_does_not_answer() -> Result<()> {
     let mut site = Site::start(&["--dry-run", "--max-stale=2s"])?;
+    site.run("status")?.says("none since the agent started")?;
     site.ask(STORE_0, RecordType::A, 1)?;
     eventually("the lease runs", || fails_with(&site.node, "--dry-run"))?;
+    let dry = site.run("status")?.says("counted only (dry run)")?;
+    let answered = dry.stdout.replace("would be answered", "");
+    assert!(!answered.contains("answered"), "{dry}");
     site.agent.signal(Signal::SIGSTOP)?;
     eventually("the lease runs out", || {
         fails_with(&site.node, "the lease has run out")

@@ -3,12 +3,14 @@
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use dnsxdp_tests::{Process, RecordType, Signal, eventually};
 use serde_json::{Value, json};
 
+use crate::docs::READER;
 use crate::ring;
-use crate::site::{STORE_0, Site, dnsxdp, on_terminal};
+use crate::site::{STORE_0, Site, dnsxdp};
+use crate::terminal::{ROWS, Terminal};
 
 fn start(site: &Site, line: &str) -> Result<Process> {
     let top = Process::spawn(dnsxdp(&site.node, line)?)?;
@@ -53,11 +55,13 @@ fn off_a_terminal_top_prints_one_escaped_line_a_query() -> Result<()> {
     );
     assert_eq!(lines, [&answered, &answered, &odd]);
 
-    let mut json = start(&site, "top --json")?;
+    let mut json = start(&site, "top --json --name Example.")?;
     assert_eq!(text.wait()?.code(), Some(2));
     assert!(text.logs().contains("has taken over"));
+    site.ask("unwanted.test", RecordType::A, 1)?;
     site.ask("example.test", RecordType::A, 1)?;
     json.wait_for_log("other_zone\"}")?;
+    assert!(!json.logs().contains("unwanted"));
     let query: Value = serde_json::from_str(json.logs().lines().last().unwrap())?;
     assert_eq!(
         (&query["name"], &query["client"]),
@@ -116,15 +120,74 @@ fn a_dry_run_shows_what_would_be_saved_and_what_would_absorb_the_rest() -> Resul
     ];
     assert_eq!(advice, expected);
 
-    let screen = under_traffic(&site, || on_terminal(&site.node, "top --duration 2s"))?;
-    let screen = screen
-        .exits(0)?
-        .says("would be answered")?
-        .says("Busiest clients")?
-        .says("--answer headless")?;
-    ensure!(
-        screen.stdout.matches("\x1b[H").count() >= 2,
-        "no redraw in {screen}"
-    );
-    Ok(())
+    let terminal = Terminal::run(&site.node, "top")?;
+    let wanted = [
+        "would be answered",
+        "Not answering: --dry-run",
+        "--answer headless",
+    ];
+    under_traffic(&site, || terminal.shows(&wanted, &["% answered"])).map(drop)
+}
+
+#[test]
+fn on_a_terminal_top_fills_the_window_filters_and_lists_a_pod_once() -> Result<()> {
+    READER.exclusively(|reader| {
+        let client = &reader.client;
+        let mut top = Terminal::run(&reader.cluster.node, "top")?;
+        top.shows(&["No queries in", "q quit"], &[])?;
+        for index in 0..30 {
+            let name = format!("host-{index:02}.test");
+            client.dns().ask(&name, RecordType::A)?;
+            client.dns6().ask(&name, RecordType::A)?;
+        }
+        let pod = format!("default/{}", client.interface);
+        let row = format!("100.0%  {pod}  {}, {}", client.v4, client.v6);
+        let screen = top.shows(&["of 60 samples", &row], &[])?;
+        assert_eq!(screen.matches(&pod).count(), 1, "{screen}");
+        let used = screen.lines().filter(|line| !line.trim().is_empty());
+        assert_eq!(used.count(), usize::from(ROWS), "{screen}");
+
+        top.press("/host-29")?;
+        top.shows(&["name contains: host-29", "Enter apply"], &[])?;
+        top.press("\r")?;
+        top.shows(&["of 2 samples", "host-29.test"], &["host-00"])?;
+        top.press("nshop\r")?;
+        top.shows(&["namespace is shop", "none matches"], &[&pod])?;
+        top.press("ndefault\rpveth\r")?;
+        top.shows(&["pod contains veth, namespace is default", &pod], &[])?;
+        top.press("pweb\r")?;
+        top.shows(&["none matches"], &[&pod])?;
+        top.press("\x1b")?;
+        top.shows(&["of 60 samples"], &["Filter"])?;
+        top.press("q")?;
+        top.ends_with(0)
+    })
+}
+
+#[test]
+fn however_top_ends_the_terminal_is_as_it_was() -> Result<()> {
+    let mut site = Site::start(&[])?;
+    let open = |site: &Site| {
+        let top = Terminal::run(&site.node, "top")?;
+        top.shows(&["q quit"], &[]).map(|_| top)
+    };
+    let mut top = open(&site)?;
+    top.press("/\x03")?;
+    top.ends_with(0)?;
+    for signal in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGQUIT] {
+        let top = open(&site)?;
+        top.signal(signal)?;
+        top.ends_with(0)?;
+    }
+
+    let displaced = open(&site)?;
+    let timed = Terminal::run(&site.node, "top --duration 1s")?;
+    displaced.ends_with(2)?;
+    displaced.shows(&["has taken over"], &[])?;
+    timed.ends_with(0)?;
+    timed.shows(&["No queries in"], &[])?;
+
+    let top = open(&site)?;
+    site.agent.stop(Signal::SIGTERM)?;
+    top.ends_with(1)
 }

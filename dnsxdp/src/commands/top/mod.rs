@@ -1,46 +1,42 @@
 //! `dnsxdp top`: the queries of this node as they come.
 
 mod advice;
+mod clients;
+mod filter;
+mod keys;
 mod query;
+mod screen;
+mod session;
 mod summary;
 mod tally;
+mod view;
 
-use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use terminal_size::{Height, Width, terminal_size};
+use anyhow::Result;
 
 use super::output::{self, FINDING};
 use super::pinned;
-use super::queries::Queries;
-use crate::agent::AgentState;
-use crate::kernel::{Contents, EGRESS, Inspector};
-use query::SampledQuery;
-use summary::{Summary, Tallies};
+use crate::kernel::Inspector;
+use filter::Filter;
+use session::{End, Session};
+use summary::Tallies;
 
-/// The ring buffer holds some 800 samples, so polling this often sees up to 80,000 queries a second.
-const POLL: Duration = Duration::from_millis(10);
-/// The most samples read at once, so that a flood delays neither the screen nor `Sampler::renew`.
-const BATCH: usize = 1000;
-const REFRESH: Duration = Duration::from_secs(1);
 const SUMMARY_ROWS: usize = 10;
-const TAKEN_OVER: &str =
-    "another `dnsxdp top` has taken over; the kernel samples for one at a time";
 
 /// Watch this node's queries: rates, outcomes, and the busiest names and clients
 ///
-/// On a terminal it redraws a table until Ctrl-C. Elsewhere, and with --json, it prints a line for
-/// each query. The kernel samples only while this runs.
+/// On a terminal it fills the window until you press q. Elsewhere, and with --json, it prints a line
+/// for each query. The kernel samples only while this runs.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   kubectl -n kube-system exec -it daemonset/dnsxdp -- dnsxdp top
-  dnsxdp top --duration 30s --summary
+  dnsxdp top --duration 30s --summary --namespace shop
 
-Exit codes: 0 the time is up, 1 the agent ended, 2 could not watch")]
+Exit codes: 0 you quit or the time is up, 1 the agent ended, 2 could not watch")]
 pub struct Args {
     /// Stop after this long, such as 30s
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -51,18 +47,14 @@ pub struct Args {
     summary: bool,
 
     #[command(flatten)]
+    filter: Filter,
+
+    #[command(flatten)]
     pinned: pinned::Args,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
-    Screen,
-    Lines,
-    Summary,
-}
-
-pub fn run(args: &Args) -> Result<ExitCode> {
-    match watch(args) {
+pub async fn run(args: &Args) -> Result<ExitCode> {
+    match watch(args).await {
         // The pipe's reader, such as `head`, has all that it wants.
         Err(error)
             if error
@@ -75,98 +67,49 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
 }
 
-fn watch(args: &Args) -> Result<ExitCode> {
+async fn watch(args: &Args) -> Result<ExitCode> {
     let json = args.pinned.json;
-    let mode = match (args.summary, !json && io::stdout().is_terminal()) {
-        (true, _) => Mode::Summary,
-        (false, true) => Mode::Screen,
-        (false, false) => Mode::Lines,
-    };
+    let on_screen = !args.summary && !json && io::stdout().is_terminal();
     let inspector = Inspector::open(&args.pinned.pins.pin_dir)?;
-    let (contents, counters) = (Contents::open(&inspector)?, inspector.counters()?);
-    let mut report = pinned::report(&inspector)?;
-    let mut sampler = inspector.sampler()?;
-    ensure!(sampler.renew(), TAKEN_OVER);
-    let (start, first) = (Instant::now(), counters.read()?);
-    output::note("Sampling queries.");
+    let mut session = Session::start(&inspector, args.duration)?;
+    let (end, tallies) = if on_screen {
+        screen::show(&mut session, args.filter.clone()).await?
+    } else {
+        follow(&mut session, args)?
+    };
+    match end {
+        End::AgentEnded => {
+            output::note("The agent has ended or restarted, so there is no more to watch.");
+            return Ok(ExitCode::from(FINDING));
+        }
+        // The screen is gone by now, so its last counts are printed too.
+        End::TimeIsUp if args.summary || on_screen => {
+            let summary = session.summary(&tallies, SUMMARY_ROWS)?;
+            output::print(&summary, json, |out, summary| summary.write(out))?;
+        }
+        End::TimeIsUp | End::Quit => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
 
+/// Prints a line for each query, or with `--summary` only counts them.
+fn follow(session: &mut Session, args: &Args) -> Result<(End, Tallies)> {
+    output::note("Sampling queries.");
     let mut out = output::stdout();
-    let mut tallies = Tallies::default();
-    let mut via_by_index = HashMap::new();
-    let (mut refreshed, mut previous) = (start, first.clone());
+    let mut tallies = Tallies::new(args.filter.clone());
     loop {
-        let is_over = args
-            .duration
-            .is_some_and(|duration| start.elapsed() >= duration);
-        ensure!(sampler.renew(), TAKEN_OVER);
-        // Read before any is printed: a write can block until another `top` has the ring buffer.
-        let batch: Vec<_> = std::iter::from_fn(|| sampler.take()).take(BATCH).collect();
-        for sample in &batch {
-            let via = via_by_index
-                .entry(sample.interface)
-                .or_insert_with(|| pod_or_interface(sample.interface, &report));
-            match (SampledQuery::new(sample, via), mode) {
-                (None, _) => {}
-                (Some(query), Mode::Lines) if json => output::write_json(&mut out, &query)?,
-                (Some(query), Mode::Lines) => writeln!(out, "{query}")?,
-                (Some(query), Mode::Screen | Mode::Summary) => tallies.add(query),
+        let step = session.step()?;
+        for query in step.queries.iter().filter(|it| args.filter.admits(it)) {
+            match (args.summary, args.pinned.json) {
+                (true, _) => tallies.add(query),
+                (false, true) => output::write_json(&mut out, query)?,
+                (false, false) => writeln!(out, "{query}")?,
             }
         }
         out.flush()?;
-
-        if is_over || refreshed.elapsed() >= REFRESH {
-            if !inspector.is_current()? {
-                output::note("The agent has ended.");
-                return Ok(ExitCode::from(FINDING));
-            }
-            report = pinned::report(&inspector)?;
-            via_by_index.clear();
-            let counts = counters.read()?;
-            let summary = |rows| {
-                Summary::new(
-                    start.elapsed(),
-                    Queries::between(&first, &counts),
-                    &tallies,
-                    rows,
-                    &report,
-                    &contents,
-                )
-            };
-            if mode == Mode::Screen {
-                let (Width(columns), Height(lines)) =
-                    terminal_size().unwrap_or((Width(80), Height(24)));
-                let now = (Queries::between(&previous, &counts), refreshed.elapsed());
-                summary(lines.into())?.draw(&now, columns.into(), lines.into())?;
-            } else if mode == Mode::Summary && is_over {
-                output::print(&summary(SUMMARY_ROWS)?, json, |out, summary| {
-                    summary.write(out, SUMMARY_ROWS)
-                })?;
-            }
-            (refreshed, previous) = (Instant::now(), counts);
+        match step.end {
+            Some(end) => return Ok((end, tallies)),
+            None => std::thread::sleep(step.pause),
         }
-        if is_over {
-            return Ok(ExitCode::SUCCESS);
-        }
-        if batch.len() < BATCH {
-            std::thread::sleep(POLL);
-        }
-    }
-}
-
-/// The pod behind an interface, or else the interface's name.
-fn pod_or_interface(index: u32, report: &AgentState) -> String {
-    if index & EGRESS != 0 {
-        return "hostNetwork".to_owned();
-    }
-    let name = nix::net::if_::if_indextoname(index).ok();
-    let name = name.map(|name| name.to_string_lossy().into_owned());
-    // In another network namespace than the agent's, the index means something else.
-    match report
-        .interfaces
-        .iter()
-        .find(|interface| Some(&interface.name) == name.as_ref())
-    {
-        Some(interface) => interface.pod.as_ref().unwrap_or(&interface.name).clone(),
-        None => format!("#{index}"),
     }
 }

@@ -22,6 +22,8 @@ pub struct SampledQuery {
     pub client: IpAddr,
     /// The client's pod, or the interface that the query came in on.
     pub via: String,
+    #[serde(skip)]
+    pub interface: u32,
     pub r#type: String,
     pub name: String,
     outcome: &'static str,
@@ -31,7 +33,7 @@ pub struct SampledQuery {
 }
 
 impl SampledQuery {
-    pub fn new(sample: &Sample, via: &str) -> Option<Self> {
+    pub fn new(sample: &Sample, via: String) -> Option<Self> {
         let kernel_outcome = *Outcome::ALL.get(usize::try_from(sample.outcome).ok()?)?;
         let question = sample.question.get(..usize::try_from(sample.len).ok()?)?;
         let (name, r#type) =
@@ -40,7 +42,8 @@ impl SampledQuery {
         Some(Self {
             time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             client: Ipv6Addr::from(sample.source).to_canonical(),
-            via: via.to_owned(),
+            via,
+            interface: sample.interface,
             r#type,
             name,
             outcome,

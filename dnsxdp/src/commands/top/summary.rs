@@ -1,16 +1,16 @@
-//! The table of `dnsxdp top`.
+//! What `dnsxdp top` has counted, and the table of `--summary`.
 
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anstream::adapter::strip_str;
-use anstream::{AutoStream, ColorChoice};
 use anyhow::Result;
 use hickory_proto::rr::RecordType;
 use serde::Serialize;
 
 use super::advice::PassedQuery;
+use super::clients::{ClientRow, Owners};
+use super::filter::Filter;
 use super::query::SampledQuery;
 use super::tally::Tally;
 use crate::agent::AgentState;
@@ -19,57 +19,69 @@ use crate::commands::queries::Queries;
 use crate::kernel::{Contents, Outcome};
 use crate::zone::Domain;
 
+pub const PASSED_HEADING: &str = "Most passed, and what would let the kernel answer";
+
+/// Counts of the samples that a filter admits.
 #[derive(Default)]
 pub struct Tallies {
+    pub filter: Filter,
     samples: u64,
     names: Tally<String>,
-    clients: Tally<(IpAddr, String)>,
+    /// By interface, as a new pod's first queries come before `top` knows its name.
+    clients: Tally<(u32, IpAddr)>,
     passed: Tally<(String, String, Outcome)>,
 }
 
 impl Tallies {
-    pub fn add(&mut self, query: SampledQuery) {
-        self.samples += 1;
-        self.clients.add((query.client, query.via));
-        if !query.kernel_outcome.is_answer() {
-            self.passed
-                .add((query.name.clone(), query.r#type, query.kernel_outcome));
+    pub fn new(filter: Filter) -> Self {
+        Self {
+            filter,
+            ..Self::default()
         }
-        self.names.add(query.name);
+    }
+
+    pub fn add(&mut self, query: &SampledQuery) {
+        if !self.filter.admits(query) {
+            return;
+        }
+        self.samples += 1;
+        self.clients.add((query.interface, query.client));
+        if !query.kernel_outcome.is_answer() {
+            let (name, kind) = (query.name.clone(), query.r#type.clone());
+            self.passed.add((name, kind, query.kernel_outcome));
+        }
+        self.names.add(query.name.clone());
     }
 }
 
-/// `queries` is exact. The lists count samples.
+/// `queries` is exact, and covers the whole node. The lists count the samples that `filter` admits.
 #[derive(Serialize)]
 pub struct Summary {
     seconds: f64,
-    queries: Queries,
-    samples: u64,
-    names: Vec<NameRow>,
-    clients: Vec<ClientRow>,
-    passed: Vec<PassedRow>,
+    #[serde(skip)]
+    pub dry_run: bool,
+    #[serde(skip)]
+    filter: Filter,
+    pub queries: Queries,
+    pub samples: u64,
+    pub names: Vec<NameRow>,
+    pub clients: Vec<ClientRow>,
+    pub passed: Vec<PassedRow>,
 }
 
 #[derive(Serialize)]
-struct NameRow {
-    name: String,
-    samples: u64,
+pub struct NameRow {
+    pub name: String,
+    pub samples: u64,
 }
 
 #[derive(Serialize)]
-struct ClientRow {
-    client: IpAddr,
-    via: String,
-    samples: u64,
-}
-
-#[derive(Serialize)]
-struct PassedRow {
-    name: String,
-    r#type: String,
-    reason: &'static str,
-    absorbed_by: &'static str,
-    samples: u64,
+pub struct PassedRow {
+    pub name: String,
+    pub r#type: String,
+    pub reason: &'static str,
+    pub absorbed_by: &'static str,
+    pub samples: u64,
 }
 
 impl Summary {
@@ -79,6 +91,7 @@ impl Summary {
         tallies: &Tallies,
         rows: usize,
         report: &AgentState,
+        owners: &Owners,
         contents: &Contents,
     ) -> Result<Self> {
         let learned = report.domain.as_ref().and_then(|text| text.parse().ok());
@@ -106,8 +119,12 @@ impl Summary {
                     samples,
                 })
             });
+        let mut clients = owners.rows(tallies.clients.most(usize::MAX));
+        clients.truncate(rows);
         Ok(Self {
             seconds: span.as_secs_f64(),
+            dry_run: report.dry_run,
+            filter: tallies.filter.clone(),
             queries,
             samples: tallies.samples,
             names: tallies
@@ -118,66 +135,55 @@ impl Summary {
                     samples,
                 })
                 .collect(),
-            clients: tallies
-                .clients
-                .most(rows)
-                .map(|((client, via), samples)| ClientRow {
-                    client: *client,
-                    via: via.clone(),
-                    samples,
-                })
-                .collect(),
+            clients,
             passed: passed.collect::<Result<_>>()?,
         })
     }
 
-    /// Writes the table, with up to `rows` in each list.
-    pub fn write(&self, out: &mut dyn Write, rows: usize) -> io::Result<()> {
-        let Self {
-            seconds, queries, ..
-        } = self;
-        let rate = rate(queries.total, Duration::from_secs_f64(*seconds));
-        writeln!(
-            out,
-            "{BOLD}{} queries in {seconds:.0} s, {rate} a second, {}{BOLD:#}",
-            queries.total,
-            queries.headline()
-        )?;
-        queries.write_table(out)?;
+    pub fn headline(&self) -> String {
+        let (seconds, total) = (self.seconds, self.queries.total);
+        let Some(shares) = self.queries.shares(self.dry_run) else {
+            return format!("No queries in {seconds:.0} s");
+        };
+        let rate = rate(&self.queries, Duration::from_secs_f64(seconds));
+        let noun = if total == 1 { "query" } else { "queries" };
+        format!("{total} {noun} in {seconds:.0} s, {rate} a second, {shares}")
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{BOLD}{}{BOLD:#}", self.headline())?;
+        self.queries.write_table(out)?;
+        if !self.filter.is_empty() {
+            let (filter, samples) = (Escaped(&self.filter), self.samples);
+            writeln!(out, "\nSamples whose {filter}: {samples}")?;
+        }
+        if self.samples == 0 {
+            return Ok(());
+        }
         let share = |samples| share(samples, self.samples);
         writeln!(
             out,
             "\n{BOLD}Busiest names{BOLD:#} {DIM}(of {} samples){DIM:#}",
             self.samples
         )?;
-        for NameRow { name, samples } in self.names.iter().take(rows) {
+        for NameRow { name, samples } in &self.names {
             writeln!(out, "{:>7}  {name}", share(*samples))?;
         }
         writeln!(out, "\n{BOLD}Busiest clients{BOLD:#}")?;
-        for ClientRow {
-            client,
-            via,
-            samples,
-        } in self.clients.iter().take(rows)
-        {
-            writeln!(
-                out,
-                "{:>7}  {client:<15}  {}",
-                share(*samples),
-                Escaped(via)
-            )?;
+        for row in &self.clients {
+            let (share, addresses) = (share(row.samples), row.address_list());
+            writeln!(out, "{share:>7}  {addresses:<15}  {}", Escaped(&row.via))?;
         }
-        writeln!(
-            out,
-            "\n{BOLD}Most passed, and what would let the kernel answer{BOLD:#}"
-        )?;
+        if !self.passed.is_empty() {
+            writeln!(out, "\n{BOLD}{PASSED_HEADING}{BOLD:#}")?;
+        }
         for PassedRow {
             name,
             r#type,
             reason,
             absorbed_by,
             samples,
-        } in self.passed.iter().take(rows)
+        } in &self.passed
         {
             writeln!(
                 out,
@@ -187,47 +193,13 @@ impl Summary {
         }
         Ok(())
     }
-
-    /// Paints over the screen. It sets no mode of the terminal, so being killed leaves none set.
-    pub fn draw(
-        &self,
-        (latest, span): &(Queries, Duration),
-        columns: usize,
-        lines: usize,
-    ) -> io::Result<()> {
-        let mut rows = lines;
-        let page = loop {
-            let mut page = Vec::new();
-            writeln!(
-                page,
-                "{BOLD}Now: {} queries a second, {}{BOLD:#}",
-                rate(latest.total, *span),
-                latest.headline()
-            )?;
-            self.write(&mut page, rows)?;
-            let page = String::from_utf8_lossy(&page).into_owned();
-            if rows <= 1 || page.lines().count() < lines {
-                break page;
-            }
-            rows -= 1;
-        };
-        let colour = AutoStream::choice(&io::stdout()) != ColorChoice::Never;
-        let mut screen = "\x1b[H".to_owned();
-        for line in page.lines().take(lines.saturating_sub(1)) {
-            let plain = strip_str(line).to_string();
-            if colour && plain.chars().count() < columns {
-                screen.push_str(line);
-            } else {
-                screen.extend(plain.chars().take(columns.saturating_sub(1)));
-            }
-            screen.push_str("\x1b[K\n");
-        }
-        let mut out = io::stdout();
-        write!(out, "{screen}\x1b[J")?;
-        out.flush()
-    }
 }
 
-fn rate(count: u64, span: Duration) -> u128 {
-    (u128::from(count) * 1000 + span.as_millis() / 2) / span.as_millis().max(1)
+/// Queries a second, with a decimal where a whole number would say too little.
+pub fn rate(queries: &Queries, span: Duration) -> String {
+    let millis = span.as_millis().max(1);
+    match (u128::from(queries.total) * 10_000 + millis / 2) / millis {
+        tenths @ ..100 => format!("{}.{}", tenths / 10, tenths % 10),
+        tenths => ((tenths + 5) / 10).to_string(),
+    }
 }

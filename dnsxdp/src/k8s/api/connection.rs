@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     credentials::{configure, origin},
     error::ApiError,
-    transport,
+    transport::{self, Http},
 };
 use crate::k8s::{metrics::Metrics, objects::printable};
 
@@ -66,7 +66,7 @@ impl Connection {
             server = format!("{server} (through the proxy {})", origin(proxy));
         }
         Ok((
-            transport::client(&config, metrics.connections.clone())?,
+            transport::client(&config, Http::Any, metrics.connections.clone())?,
             server,
         ))
     }

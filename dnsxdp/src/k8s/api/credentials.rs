@@ -10,12 +10,20 @@ use kube::{
 };
 use prometheus_client::metrics::counter::Counter;
 
-use super::{error::first_line, transport};
+use super::error::first_line;
+use super::transport::{self, Http};
 
 /// A client for `kubeconfig`; without one, for the pod's service account, else for the user's own
 /// kubeconfig.
 pub async fn client(kubeconfig: Option<&Path>) -> Result<Client> {
-    transport::client(&configure(kubeconfig).await?, Counter::default())
+    let config = configure(kubeconfig).await?;
+    transport::client(&config, Http::Any, Counter::default())
+}
+
+/// Like [`client`], but able to run commands in pods.
+pub async fn exec_client(kubeconfig: Option<&Path>) -> Result<Client> {
+    let config = configure(kubeconfig).await?;
+    transport::client(&config, Http::Upgradable, Counter::default())
 }
 
 pub(super) async fn configure(kubeconfig: Option<&Path>) -> Result<Config> {

@@ -34,7 +34,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::sync::mpsc;
 
-pub use credentials::client;
+pub use credentials::{client, exec_client};
 
 use super::{event::Event, handle::Wishes, metrics::Metrics, options::Options};
 use connection::Connection;

@@ -22,24 +22,32 @@ use super::error::first_line;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A client that offers HTTP/2, and neither retries nor decompresses. It counts its `connections`.
-pub fn client(config: &Config, connections: Counter) -> Result<Client> {
+/// The versions of HTTP that a client offers.
+#[derive(Clone, Copy)]
+pub enum Http {
+    Any,
+    /// Only HTTP/1.1, as the API server starts no WebSocket over HTTP/2.
+    Upgradable,
+}
+
+/// A client that neither retries nor decompresses. It counts its `connections`.
+pub fn client(config: &Config, http: Http, connections: Counter) -> Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     let Some(proxy) = config.proxy_url.clone() else {
-        return over(tcp, config, connections);
+        return over(tcp, config, http, connections);
     };
     match proxy.scheme_str() {
-        Some("socks5" | "socks5h") => over(SocksV5::new(proxy, tcp), config, connections),
+        Some("socks5" | "socks5h") => over(SocksV5::new(proxy, tcp), config, http, connections),
         Some("http" | "https") => {
             let to_proxy = config.rustls_https_connector_with_connector(tcp);
             let mut tunnel = Tunnel::new(proxy.clone(), to_proxy.map_err(unusable)?);
             if let Some(authorization) = basic_authorization(&proxy) {
                 tunnel = tunnel.with_auth(authorization);
             }
-            over(tunnel, config, connections)
+            over(tunnel, config, http, connections)
         }
         _ => bail!(
             "can't use the proxy in the kubeconfig's proxy-url or in HTTPS_PROXY; start its URL \
@@ -48,7 +56,7 @@ pub fn client(config: &Config, connections: Counter) -> Result<Client> {
     }
 }
 
-fn over<C>(connector: C, config: &Config, connections: Counter) -> Result<Client>
+fn over<C>(connector: C, config: &Config, http: Http, connections: Counter) -> Result<Client>
 where
     C: Service<Uri, Future: Send, Error: Into<BoxError>> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin,
@@ -65,16 +73,20 @@ where
         connections.inc();
         stream
     });
-    let http = legacy::Client::builder(TokioExecutor::new())
+    let connector = match http {
+        Http::Any => https.enable_all_versions().wrap_connector(counted),
+        Http::Upgradable => https.enable_http1().wrap_connector(counted),
+    };
+    let pool = legacy::Client::builder(TokioExecutor::new())
         // The pool takes an HTTP/2 connection for idle while its watches merely stay open.
         .pool_idle_timeout(None)
-        .build::<_, Body>(https.enable_all_versions().wrap_connector(counted));
+        .build::<_, Body>(connector);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer().map_err(unusable)?)
         .layer(config.extra_headers_layer().map_err(unusable)?)
         .map_err(BoxError::from)
-        .service(http);
+        .service(pool);
     Ok(Client::new(service, &config.default_namespace))
 }
 

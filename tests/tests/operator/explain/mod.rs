@@ -19,7 +19,7 @@ use cluster::{Cluster, Scene};
 static CLUSTER: Shared<Cluster> = Shared::new(Cluster::start);
 
 /// Runs a scenario on the shared control plane, beside the others.
-fn in_own_namespace(scenario: fn(&Scene) -> Result<()>) -> Result<()> {
+pub fn in_own_namespace(scenario: fn(&Scene) -> Result<()>) -> Result<()> {
     static SCENES: AtomicU32 = AtomicU32::new(0);
     let namespace = format!("scene{}", SCENES.fetch_add(1, Ordering::Relaxed));
     CLUSTER.concurrently(|cluster| scenario(&cluster.scene(&namespace)?))

@@ -1,10 +1,13 @@
 //! `dnsxdp status`: whether the kernel answers on this node, and with what.
 
+mod all_nodes;
+
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anstyle::Style;
 use anyhow::Result;
 use serde::Serialize;
 
@@ -18,15 +21,21 @@ use crate::upstream::{AuditState, CacheState, Deny, SetAside, UpstreamState};
 use crate::zone::Level;
 
 /// Show whether the kernel answers on this node, on which interfaces, and how much
+///
+/// With --all-nodes it shows every node instead, and needs only a kubeconfig.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Example:
+Examples:
+  dnsxdp status --all-nodes
   kubectl -n kube-system exec daemonset/dnsxdp -- dnsxdp status
 
-Exit codes: 0 the kernel answers, 1 it doesn't, 2 could not find out")]
+Exit codes: 0 the kernel answers (on every node), 1 it doesn't, 2 could not find out")]
 pub struct Args {
     #[command(flatten)]
     pinned: pinned::Args,
+
+    #[command(flatten)]
+    cluster: all_nodes::Args,
 }
 
 #[derive(Serialize)]
@@ -106,7 +115,10 @@ impl From<UpstreamState> for Audit {
     }
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub async fn run(args: &Args) -> Result<ExitCode> {
+    if args.cluster.all_nodes {
+        return all_nodes::run(&args.cluster, args.pinned.json).await;
+    }
     let status = read(&args.pinned)?;
     output::print(&status, args.pinned.json, write)?;
     Ok(ExitCode::from(if status.answering { 0 } else { FINDING }))
@@ -155,7 +167,7 @@ fn read(args: &pinned::Args) -> Result<Status> {
 }
 
 /// The first thing to mend, if the kernel answers nobody.
-fn obstacle(report: &AgentState, agent_runs: bool, lease: Duration) -> Option<String> {
+pub fn obstacle(report: &AgentState, agent_runs: bool, lease: Duration) -> Option<String> {
     let reason = if !agent_runs {
         "the agent was killed, and what follows is its last state: start it again, or run `dnsxdp detach`"
     } else if report.readiness != Readiness::Ready {
@@ -164,7 +176,7 @@ fn obstacle(report: &AgentState, agent_runs: bool, lease: Duration) -> Option<St
             report.readiness.as_str()
         ));
     } else if (report.upstream.iter()).any(|it| it.stood_down.iter().any(|kind| kind == "A")) {
-        "it stood down, as the cluster's DNS gives other addresses for many Services; see below"
+        "it stood down, as the cluster's DNS gives other addresses for many Services; `dnsxdp audit` lists them"
     } else if lease.is_zero() {
         "the lease has run out: the agent hangs, or has not heard from the API server within --max-stale"
     } else if report.dns_addresses.is_empty() {
@@ -172,7 +184,7 @@ fn obstacle(report: &AgentState, agent_runs: bool, lease: Duration) -> Option<St
     } else if report.interfaces.is_empty() {
         "there is no interface to hook: this node has no pods, or none matches --pod-interfaces"
     } else if !report.interfaces.iter().any(|interface| interface.answered) {
-        "no interface is answered; the list below says why"
+        "no interface is answered: a policy, a label or an error excludes each"
     } else if report.dry_run {
         "--dry-run counts queries, but passes them all"
     } else {
@@ -187,7 +199,7 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         None => writeln!(out, "{GOOD}Answering{GOOD:#}")?,
     }
     let Some(agent) = &status.agent else {
-        return Ok(());
+        return writeln!(out, "Away from a node, use `dnsxdp status --all-nodes`.");
     };
     writeln!(out)?;
     let mut row =
@@ -211,7 +223,11 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         .iter()
         .map(ToString::to_string)
         .collect();
-    row("DNS addresses", addresses.join(", "))?;
+    let addresses = (!addresses.is_empty()).then(|| addresses.join(", "));
+    row(
+        "DNS addresses",
+        addresses.unwrap_or("none known".to_owned()),
+    )?;
     row(
         "Records",
         match agent.shortage {
@@ -225,14 +241,16 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
             ),
         },
     )?;
-    row("Lease", format!("{:.0} s left", agent.lease_seconds))?;
+    row("Lease", agent.lease_text())?;
     if let Some(trouble) = &agent.watch_trouble {
         row("Watches", trouble.clone())?;
     }
     for service in &agent.let_go {
         row(
             "Let go",
-            format!("{service} and its namesakes, until its changes are within --churn-limit"),
+            format!(
+                "{service} and Services of that name pass, until its changes are within --churn-limit"
+            ),
         )?;
     }
     let audit = agent.audit.as_ref().map(|audit| audit.rows(agent.level));
@@ -259,22 +277,41 @@ fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
             format!("{entries} of {capacity} entries, {evictions} evicted"),
         )?;
     }
-    row(
-        "Queries",
-        format!("{}, {}", agent.queries.total, agent.queries.headline()),
-    )?;
+    row("Queries", agent.queries_text())?;
     agent.queries.write_table(out)?;
-    write_interfaces(out, &agent.interfaces)
+    let when_admitted = match (status.answering, agent.dry_run) {
+        (true, _) => (GOOD, "answered"),
+        (false, true) => (WARN, "counted only (dry run)"),
+        (false, false) => (WARN, "passed for now"),
+    };
+    write_interfaces(out, &agent.interfaces, when_admitted)
+}
+
+impl Details {
+    fn lease_text(&self) -> String {
+        match self.lease_seconds.ceil() {
+            0.0 => "none, so every query passes".to_owned(),
+            left => format!("{left} s left (renewed while the records are known to be current)"),
+        }
+    }
+
+    fn queries_text(&self) -> String {
+        match self.queries.shares(self.dry_run) {
+            Some(shares) => format!("{} since the agent started, {shares}", self.queries.total),
+            None => "none since the agent started".to_owned(),
+        }
+    }
 }
 
 impl Audit {
     fn rows(&self, level: Level) -> Vec<String> {
         let text = |finding: &Finding| match (finding.state, &finding.why) {
-            ("unaudited", _) => "not compared lately, as none is in use".to_owned(),
+            ("unaudited", _) => "not compared lately, as no client has asked for any".to_owned(),
             ("unreachable", Some(why)) => {
                 format!("not compared, as the cluster's DNS is unreachable: {why}")
             }
             ("differs", Some(why)) => format!("differ: {why}"),
+            ("agreed", _) => "agreed with the cluster's DNS".to_owned(),
             (state, Some(why)) => format!("{state}: {why}"),
             (state, None) => state.to_owned(),
         };
@@ -296,7 +333,12 @@ impl Audit {
     }
 }
 
-fn write_interfaces(out: &mut dyn Write, interfaces: &[InterfaceStatus]) -> io::Result<()> {
+/// `when_admitted` is the state of an interface that has a hook, and that no policy excludes.
+fn write_interfaces(
+    out: &mut dyn Write,
+    interfaces: &[InterfaceStatus],
+    when_admitted: (Style, &str),
+) -> io::Result<()> {
     let client = |interface: &InterfaceStatus| match (interface.role, &interface.pod) {
         (InterfaceRole::Uplink, _) => "uplink".to_owned(),
         (InterfaceRole::Host, _) => "hostNetwork pods".to_owned(),
@@ -316,7 +358,7 @@ fn write_interfaces(out: &mut dyn Write, interfaces: &[InterfaceStatus]) -> io::
     for interface in interfaces {
         let (style, state) = match (&interface.error, interface.answered) {
             (Some(_), _) => (BAD, "failed"),
-            (None, true) => (GOOD, "answered"),
+            (None, true) => when_admitted,
             (None, false) => (WARN, "passed"),
         };
         let hook = interface.hook.map_or("none", HookKind::as_str);
