@@ -23,6 +23,11 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, list, watch]
+  # `dnsxdp explain` learns from the agent's own DaemonSet whether Helm installed it.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [dnsxdp]
+    verbs: [get, list]
   {{- if ne (toString .Values.otherPolicies) "ignore" }}
   # Policies of other kinds. The agent reads only the definitions' metadata, to learn which exist.
   - apiGroups: [apiextensions.k8s.io]

@@ -70,6 +70,12 @@ pub struct AnswerFlags {
     #[arg(default_value = "all", value_parser = values::one_of(values::CLIENTS))]
     clients: Clients,
 
+    /// When to answer the hostNetwork pods that use the cluster's DNS, and with them the node's other
+    /// processes
+    #[arg(long, env = "DNSXDP_HOST_CLIENTS", value_name = "WHEN", help_heading = CLIENTS)]
+    #[arg(default_value = "auto", value_parser = values::one_of(values::HOST_CLIENTS))]
+    host_clients: HostClients,
+
     /// What to do about the kinds of policy that Cilium, Calico, Antrea, AWS and the admin policy
     /// API define
     #[arg(long, env = "DNSXDP_OTHER_POLICIES", value_name = "HOW", help_heading = CLIENTS)]
@@ -146,12 +152,6 @@ pub struct AgentFlags {
     #[arg(long, env = "DNSXDP_POD_HOOK", value_name = "HOOK", help_heading = CLIENTS)]
     #[arg(default_value = "tc", value_parser = values::one_of(values::POD_HOOKS))]
     pod_hook: PodHook,
-
-    /// When to answer the hostNetwork pods that use the cluster's DNS, and with them the node's other
-    /// processes
-    #[arg(long, env = "DNSXDP_HOST_CLIENTS", value_name = "WHEN", help_heading = CLIENTS)]
-    #[arg(default_value = "auto", value_parser = values::one_of(values::HOST_CLIENTS))]
-    host_clients: HostClients,
 
     /// Answer these sources on uplinks
     #[arg(long, env = "DNSXDP_ALLOW_FROM", value_name = "CIDR", help_heading = CLIENTS)]
@@ -232,6 +232,7 @@ impl From<AnswerFlags> for AnswerConfig {
                 ..upstream::Options::default()
             },
             clients: flags.clients,
+            host_clients: flags.host_clients,
             dns_addresses: flags.dns_address.dns_address,
         }
     }
@@ -253,7 +254,7 @@ impl From<AgentFlags> for Config {
                 keep_attached: flags.keep_attached,
                 pod_interfaces: flags.pod_interfaces,
                 pod_hook: flags.pod_hook,
-                host_clients: flags.host_clients,
+                host_clients: answers.host_clients,
             },
             answers,
             allow_from: flags.allow_from,

@@ -2,6 +2,7 @@
 //! the flags are parsed into. Only this module and `commands` know clap.
 
 mod flags;
+mod installed;
 mod values;
 mod variables;
 
@@ -13,6 +14,7 @@ use ipnet::IpNet;
 use crate::policy::Clients;
 use crate::{hooks, k8s, logging, upstream, zone};
 pub use flags::{AgentFlags, AnswerFlags, DnsAddressFlag, PinDirFlag};
+pub use installed::{GivenFlags, of_container};
 pub use values::{name, namespace};
 pub use variables::parse;
 
@@ -36,6 +38,7 @@ pub struct AnswerConfig {
     pub zone: zone::Options,
     pub upstream: upstream::Options,
     pub clients: Clients,
+    pub host_clients: hooks::HostClients,
     /// Empty unless `--dns-address` replaces the DNS Service's addresses.
     pub dns_addresses: Vec<IpAddr>,
 }

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use super::client::{SearchPath, client_causes};
 use super::diagnosis::{Cause, Code, Diagnosis, Draft, Effect, Server, Verdict};
 use super::facts::{Facts, Found};
+use super::merge::distinct;
 use super::name::{PodName, Subject};
 use super::pod::diagnose_pod;
 use super::pod_view::PodView;
@@ -29,6 +30,9 @@ pub struct Request {
 
 pub fn diagnose(request: &Request, settings: &Settings, world: &dyn World) -> Result<Diagnosis> {
     let (facts, domain) = (Facts::new(world, settings), &settings.domain);
+    if let Some(why) = &settings.unread {
+        facts.could_not_check("the installed agent's settings", why);
+    }
     let mut client = None;
     if let Some(key) = request.from.as_ref().map(|pod| pod.key(&request.namespace)) {
         client = match facts.get::<Pod>(&key) {
@@ -88,23 +92,6 @@ fn as_probe(mut target: Draft, probe: &str) -> Draft {
     let cause = Cause::new(Code::HarmlessProbe, problem, "none is needed");
     target.causes.push(cause.with(Effect::Note));
     target
-}
-
-/// Each cause once, the gravest first. A workload's pods share their faults, and A and AAAA their
-/// reasons to pass.
-fn distinct(all: Vec<Cause>) -> Vec<Cause> {
-    let mut causes: Vec<Cause> = Vec::new();
-    for new in all {
-        let same = |old: &Cause| {
-            (old.code, &old.object, &old.field, &old.fix)
-                == (new.code, &new.object, &new.field, &new.fix)
-        };
-        if !causes.iter().any(same) {
-            causes.push(new);
-        }
-    }
-    causes.sort_by_key(|cause| cause.effect);
-    causes
 }
 
 fn verdict(draft: &Draft) -> Verdict {

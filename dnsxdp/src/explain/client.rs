@@ -8,8 +8,10 @@ use serde_json::Value;
 
 use super::diagnosis::{Cause, Code, Effect, Object};
 use super::facts::{Facts, Found};
+use super::installed::Setting;
 use super::pod_view::PodView;
 use super::world::Selection;
+use crate::hooks::HostClients;
 use crate::k8s::OtherPolicies;
 use crate::k8s::objects::{self, Change, Key, PolicyChange, PolicyKind, Protocol, Rule};
 use crate::policy::{ENABLED_LABEL, LabelOn, Policy, Refusal};
@@ -91,6 +93,15 @@ pub fn client_causes(facts: &Facts, client: &PodView) -> Vec<Cause> {
     } else if let Some(pod) = facts.first(&Selection::one::<Pod>(&client.key)).some() {
         causes.extend(refusals(facts, pod));
     }
+    if spec.host_network == Some(true)
+        && is_cluster_first(&spec)
+        && facts.settings.host_clients == HostClients::Off
+    {
+        let problem = "with --host-clients off, the kernel answers no hostNetwork pod";
+        let fix = (facts.settings.installation).set(Setting::HOST_CLIENTS, "auto");
+        let cause = Cause::new(Code::ClientHostNetwork, problem, fix);
+        causes.push(cause.flag("--host-clients").with(Effect::Passes));
+    }
     causes
 }
 
@@ -102,7 +113,10 @@ fn other_server(facts: &Facts, client: &PodView, spec: &PodSpec) -> Option<Cause
         let addresses = served_addresses(&facts.settings.dns_addresses, &facts.cluster_dns());
         let problem =
             format!("with dnsPolicy None the pod asks {server}, which the agent doesn't serve");
-        let fix = "name the cluster's DNS first, or give the agent this address with --dns-address";
+        let list = facts.settings.installation.name(Setting::DNS_ADDRESS);
+        let fix = format!(
+            "name the cluster's DNS first, or list this address and the usual ones in {list}"
+        );
         let cause = Cause::new(Code::ClientDnsPolicy, problem, fix).with(Effect::Passes);
         return (!addresses.contains_key(&server))
             .then(|| client.at_spec(cause, "dnsConfig.nameservers"));
@@ -171,7 +185,7 @@ fn refusals(facts: &Facts, mut pod: objects::Pod) -> Vec<Cause> {
             Refusal::Egress(policies) => (policies, "spec.egress"),
             Refusal::Ingress(policies) => (policies, "spec.ingress"),
             Refusal::OtherEgress(kind, key) | Refusal::OtherIngress(kind, key) => {
-                causes.push(other_policy(&refusal, *kind, key).with(Effect::Passes));
+                causes.push(other_policy(facts, &refusal, *kind, key).with(Effect::Passes));
                 return causes;
             }
             _ => return causes,
@@ -223,10 +237,10 @@ fn block_udp(facts: &Facts, policies: &[Key]) -> bool {
     })
 }
 
-fn other_policy(refusal: &Refusal, kind: PolicyKind, key: &Key) -> Cause {
+fn other_policy(facts: &Facts, refusal: &Refusal, kind: PolicyKind, key: &Key) -> Cause {
     let problem = format!("{refusal}. The kernel passes the query, and the network plugin decides");
-    let fix = "none is needed. If no such policy restricts DNS or names domains, run the agent with \
-               --other-policies ignore";
+    let ignore = (facts.settings.installation).set(Setting::OTHER_POLICIES, "ignore");
+    let fix = format!("none is needed. If no such policy restricts DNS or names domains, {ignore}");
     let object = if kind.namespaced {
         Object::new(&kind.to_string(), key)
     } else {

@@ -201,6 +201,8 @@ pub struct Cause {
     pub effect: Effect,
     /// `None` if the fault is in the name or in the agent's flags.
     pub object: Option<Object>,
+    /// Further pods with the same fault.
+    pub also: Vec<Object>,
     pub field: Option<String>,
     pub problem: String,
     pub fix: String,
@@ -214,6 +216,7 @@ impl Cause {
             code,
             effect: Effect::Fails,
             object: None,
+            also: Vec::new(),
             field: None,
             problem: problem.into(),
             fix: fix.into(),

@@ -122,7 +122,8 @@ pub fn absent_ordinal(facts: &Facts, set: &StatefulSet, ordinal: i32) -> Vec<Cau
                 "pod {wanted} doesn't exist: OrderedReady makes it wait for {lower}, which {state}"
             );
             let fix = format!(
-                "make {lower} Ready; if it waits for its peers, set podManagementPolicy to Parallel"
+                "make {lower} Ready; if it waits for its peers, set podManagementPolicy to Parallel, and \
+                 publishNotReadyAddresses to true on the Service"
             );
             let recreate = format!(
                 "{object}, if you change podManagementPolicy; delete it with --cascade=orphan to \

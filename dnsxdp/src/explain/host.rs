@@ -11,7 +11,8 @@ use super::files::is_placeholder;
 use super::health::{absent_index, absent_ordinal, health_causes};
 use super::name::{ServiceName, nearest, split_ordinal, undashed};
 use super::naming::{naming_causes, unselected, wrong_label};
-use super::pod_view::{PodView, Workload, key_of};
+use super::pod_view::{PodView, key_of};
+use super::records::if_resolving;
 use super::world::Selection;
 use crate::k8s::objects::{Host, Key};
 use crate::zone::dashed;
@@ -111,7 +112,6 @@ fn unready_endpoint(facts: &Facts, host: &str, service: &Key) -> Option<Cause> {
 
 /// The cause for a `host` that no pod stands for, with the name that may have been meant.
 fn unknown_host(facts: &Facts, host: &str, key: &Key, service: Option<&Service>) -> Vec<Cause> {
-    let domain = &facts.settings.domain;
     let slices = service.and_then(|_| facts.slices(key)).unwrap_or_default();
     let endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
     let mut hosts: Vec<_> = endpoints
@@ -124,9 +124,9 @@ fn unknown_host(facts: &Facts, host: &str, key: &Key, service: Option<&Service>)
         .collect();
     hosts.sort();
     hosts.dedup();
-    let pods = facts.pods(&Selection::within::<Pod>(&key.namespace));
-    let sees_pods = pods.is_some();
-    let views = pods.unwrap_or_default();
+    let sees_pods = facts
+        .pods(&Selection::within::<Pod>(&key.namespace))
+        .is_some();
 
     let elsewhere = facts.keys(&Selection::all::<Pod>().named(host));
     let namespace = &key.namespace;
@@ -138,18 +138,12 @@ fn unknown_host(facts: &Facts, host: &str, key: &Key, service: Option<&Service>)
             .recreating(format!("{object}, as an object can't change its namespace"));
         return vec![cause.at(object, "metadata.namespace")];
     }
-    let stable = views
-        .iter()
-        .filter(|view| view.workload != Workload::Deployment);
-    let known = hosts
-        .iter()
-        .map(String::as_str)
-        .chain(stable.filter_map(|view| view.hostname.as_deref()));
+    let known = hosts.iter().map(String::as_str);
     // Another ordinal is one edit away too, but is a different pod and no typo.
     let stem = |name| split_ordinal(name).map(|(stem, _)| stem);
     let known = known.filter(|name| stem(name).is_none() || stem(name) != stem(host));
-    if let Some(right) = nearest(host, known).filter(|_| undashed(host).is_none()) {
-        let right = ServiceName::host(right, key).fqdn(domain);
+    let right = nearest(host, known).filter(|_| undashed(host).is_none());
+    if let Some(right) = right.and_then(|it| if_resolving(facts, &ServiceName::host(it, key))) {
         let problem = format!("no pod is named {host:?}");
         let fix = format!("did you mean {right}?");
         return vec![Cause::new(Code::NearMiss, problem, fix)];
@@ -160,11 +154,27 @@ fn unknown_host(facts: &Facts, host: &str, key: &Key, service: Option<&Service>)
         (false, None) => return Vec::new(),
     };
     let fix = match some_of(&hosts).as_str() {
-        "" => "create the pod".to_owned(),
-        hosts => format!("create the pod, or use one of the Service's hosts: {hosts}"),
+        "" => pod_advice(facts, host, key, sees_pods),
+        hosts => format!(
+            "{}, or use one of the Service's hosts: {hosts}",
+            pod_advice(facts, host, key, sees_pods)
+        ),
     };
     let object = Object::new("Pod", &Key::new(&key.namespace, host));
     vec![Cause::new(Code::PodMissing, problem, fix).at(object, "metadata.name")]
+}
+
+/// A pod made by hand would take the name that a StatefulSet may be about to use.
+fn pod_advice(facts: &Facts, host: &str, service: &Key, sees_pods: bool) -> String {
+    let owner = split_ordinal(host).filter(|_| undashed(host).is_none());
+    match owner.map(|(owner, _)| Key::new(&service.namespace, owner)) {
+        Some(owner) if matches!(facts.get::<StatefulSet>(&owner), Found::Unknown) => format!(
+            "ask again with the right to read StatefulSets, as one named {:?} may hold the pod back",
+            owner.name
+        ),
+        _ if !sees_pods => "ask again with the right to read pods".to_owned(),
+        _ => "create the pod".to_owned(),
+    }
 }
 
 /// The fix for a Service whose pods are in another `namespace`.

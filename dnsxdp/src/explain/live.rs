@@ -16,9 +16,10 @@ use super::check::{Request, diagnose};
 use super::diagnosis::Diagnosis;
 use super::facts::Facts;
 use super::files::{Files, hide_placeholders};
+use super::installed::{self, Installation};
 use super::settings::Settings;
 use super::world::{DnsReply, Scope, Selection, World};
-use crate::config::AnswerConfig;
+use crate::config::{AnswerConfig, GivenFlags};
 use crate::k8s::objects::{ClusterDns, Key};
 use crate::upstream;
 
@@ -41,10 +42,12 @@ impl Objects {
     }
 }
 
-/// Diagnoses `request`, for an agent that runs with `config` and has `let_go` of some Services.
+/// Diagnoses `request`, for an agent that runs with `config` and has `let_go` of some Services. What
+/// wasn't `given` of `config` is taken from the agent's DaemonSet.
 pub async fn explain(
     request: Request,
-    config: AnswerConfig,
+    mut config: AnswerConfig,
+    given: GivenFlags,
     objects: Objects,
     let_go: Vec<Key>,
 ) -> Result<Diagnosis> {
@@ -57,9 +60,19 @@ pub async fn explain(
     };
     // The checks are plain blocking code, whose reads this runtime carries out.
     let task = move || {
+        let (installation, unread) = match cluster.installed() {
+            Ok(Some((installed, installation))) => {
+                given.fill(&mut config, installed);
+                (installation, None)
+            }
+            Ok(None) => (Installation::Flags, None),
+            Err(why) => (Installation::Flags, (!given.has_level()).then_some(why)),
+        };
         let learned = cluster.connect_dns(&config).unwrap_or_default();
         let settings = Settings {
             let_go,
+            installation,
+            unread,
             ..Settings::new(&config, learned)
         };
         let diagnosis = diagnose(&request, &settings, &cluster);
@@ -85,6 +98,14 @@ struct Cluster {
 }
 
 impl Cluster {
+    /// A DaemonSet in manifests doesn't count, as it could name any server for `explain` to ask.
+    fn installed(&self) -> Result<Option<(AnswerConfig, Installation)>, String> {
+        match self.objects {
+            Objects::Api(_) => installed::read(self),
+            Objects::Manifests(_) => Ok(None),
+        }
+    }
+
     /// Finds the cluster's DNS, and learns its settings as the agent would, where that works.
     fn connect_dns(&self, config: &AnswerConfig) -> Option<upstream::Findings> {
         let assumed = Settings::new(config, upstream::Findings::default());

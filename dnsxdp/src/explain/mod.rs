@@ -9,7 +9,9 @@ mod facts;
 mod files;
 mod health;
 mod host;
+mod installed;
 mod live;
+mod merge;
 mod name;
 mod naming;
 mod notes;
@@ -27,7 +29,7 @@ mod tests;
 mod world;
 
 pub use check::Request;
-pub use diagnosis::{Answer, Cause, Diagnosis, Effect, Server, Verdict};
+pub use diagnosis::{Answer, Cause, Diagnosis, Effect, Server, Verdict, some_of};
 pub use files::Files;
 pub use live::{Objects, explain};
 pub use name::{PodName, Subject};

@@ -6,6 +6,7 @@ use super::diagnosis::{Cause, Code};
 use super::facts::{Facts, Found, Service};
 use super::name::ServiceName;
 use super::pod_view::{PodView, Workload, given};
+use super::records::if_resolving;
 use crate::k8s::objects::Key;
 use crate::zone::dashed;
 
@@ -92,12 +93,16 @@ fn service_name_cause(
         }
         Some(other) if service.is_some_and(|service| service != other) => {
             let key = Key::new(&view.key.namespace, &other);
-            let name = ServiceName::host(&view.key.name, &key).fqdn(&facts.settings.domain);
+            let name = ServiceName::host(&view.key.name, &key);
             let problem =
                 format!("serviceName is {other:?}, so the pods are named under that Service");
-            let fix = match facts.service(&key).some() {
-                Some(_) => format!("{fix}, or use {name}"),
-                None => format!("{fix}, or create a headless Service {other:?} and use {name}"),
+            let fix = match (if_resolving(facts, &name), facts.service(&key)) {
+                (Some(name), _) => format!("{fix}, or use {name}"),
+                (None, Found::No) => {
+                    let name = name.fqdn(&facts.settings.domain);
+                    format!("{fix}, or create a headless Service {other:?} and use {name}")
+                }
+                (None, _) => fix,
             };
             Cause::new(Code::ServiceNameOther, problem, fix)
         }

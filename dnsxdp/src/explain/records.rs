@@ -8,6 +8,7 @@ use k8s_openapi::api::{core::v1 as core, discovery::v1 as discovery};
 
 use super::diagnosis::{Answer, Cause, Code, Effect, Object, Server};
 use super::facts::{Facts, Service};
+use super::installed::Setting;
 use super::name::{Prefix, ServiceName};
 use super::service::not_headless;
 use super::world::Selection;
@@ -16,6 +17,15 @@ use crate::zone::{Domain, Level, Question, Reply, Rules, Zone};
 
 /// An answer, and why the kernel doesn't give it.
 pub type Resolution = (Answer, Option<Cause>);
+
+/// The whole name, if it resolves. Only such a name may be suggested.
+pub fn if_resolving(facts: &Facts, name: &ServiceName) -> Option<String> {
+    let kinds: &[_] = match name.prefix {
+        Prefix::Port { .. } => &[RecordType::SRV],
+        Prefix::None | Prefix::Host(_) => &[RecordType::A, RecordType::AAAA],
+    };
+    (!resolve(facts, name, kinds).is_empty()).then(|| name.fqdn(&facts.settings.domain))
+}
 
 /// The answers to queries of these types; none if the name has no such record.
 pub fn resolve(facts: &Facts, name: &ServiceName, kinds: &[RecordType]) -> Vec<Resolution> {
@@ -116,7 +126,9 @@ pub fn resolve_reverse(facts: &Facts, fqdn: &str) -> Option<Resolution> {
     let services = facts.list(&Selection::all::<core::Service>())?;
     let slices = facts.list(&Selection::all::<discovery::EndpointSlice>())?;
     let problem = "an agent that watches only some Services gives no PTR records";
-    let fix = "run the agent without --namespace and --selector";
+    let [namespace, selector] =
+        [Setting::NAMESPACE, Setting::SELECTOR].map(|it| facts.settings.installation.name(it));
+    let fix = format!("clear {namespace} and {selector}");
     let cause = Cause::new(Code::NotWatched, problem, fix);
     let zone = full_zone(facts, services, slices);
     judged(facts, zone, fqdn, RecordType::PTR, || {
@@ -156,7 +168,8 @@ pub fn with_cache(facts: &Facts, fqdn: &str, (mut answer, cause): Resolution) ->
                 cause.problem += "; once the name recurs, the kernel serves the reply of the \
                                   cluster's DNS for its TTL, unless that leads to a headless Service";
             } else if cause.code == Code::NeverAnswered {
-                cause.fix += ", but --answer all would keep the reply in the kernel";
+                cause.fix += "; to keep the reply in the kernel, ";
+                cause.fix += &facts.settings.raise_level(Level::All);
             }
             Some(cause)
         }
@@ -212,10 +225,9 @@ fn judged(
 fn why_passed(facts: &Facts, zone: &mut Zone, question: &Question, reply: &Reply) -> Option<Cause> {
     let (rules, kind) = (facts.settings.rules(), question.kind);
     if rules.always_passes(question.name) {
-        let (problem, fix) = (
-            "--always-pass covers the name",
-            "take the name off that list",
-        );
+        let problem = "--always-pass covers the name";
+        let list = facts.settings.installation.name(Setting::ALWAYS_PASS);
+        let fix = format!("take the name out of {list}");
         return Some(Cause::new(Code::AlwaysPass, problem, fix).flag("--always-pass"));
     }
     let answers_at = |level: &Level| {
@@ -235,18 +247,21 @@ fn why_passed(facts: &Facts, zone: &mut Zone, question: &Question, reply: &Reply
     };
     let level = rules.level;
     let problem = format!("at --answer {level}, the kernel leaves this {kind} query alone");
-    let fix = format!("run the agent with --answer {needed}");
+    let fix = facts.settings.raise_level(needed);
     (needed != level).then(|| Cause::new(Code::AboveLevel, problem, fix).flag("--answer"))
 }
 
 /// Why the agent's `--namespace` or `--selector` leaves `service` out.
 fn unwatched(facts: &Facts, service: &Service) -> Option<Cause> {
     let key = &service.slim.key;
-    let cause = |problem| Cause::new(Code::NotWatched, problem, "widen that flag of the agent");
+    let cause = |problem, setting| {
+        let fix = format!("widen {}", facts.settings.installation.name(setting));
+        Cause::new(Code::NotWatched, problem, fix)
+    };
     let watched = &facts.settings.agent_namespaces;
     if !watched.is_empty() && !watched.iter().any(|name| *name == key.namespace) {
         let problem = format!("the agent's --namespace is {}", watched.join(","));
-        return Some(cause(problem).flag("--namespace"));
+        return Some(cause(problem, Setting::NAMESPACE).flag("--namespace"));
     }
     let selector = facts.settings.agent_selector.clone()?;
     let problem = format!("the agent's --selector is {selector}");
@@ -254,7 +269,7 @@ fn unwatched(facts: &Facts, service: &Service) -> Option<Cause> {
     let selected = facts.list::<objects::Service>(&selection)?;
     selected
         .is_empty()
-        .then(|| cause(problem).at(service.object(), "metadata.labels"))
+        .then(|| cause(problem, Setting::SELECTOR).at(service.object(), "metadata.labels"))
 }
 
 /// The cause for the first Service that the agent has let go, of those that `matter`.
@@ -264,7 +279,8 @@ fn let_go(facts: &Facts, matter: impl Fn(&Key) -> bool) -> Option<Cause> {
         "the changes to Service {gone} exceed --churn-limit, so the agent has let go of it, of \
          Services with the same name, and of PTR records"
     );
-    let fix = "wait until the Service is quiet, or raise --churn-limit";
+    let limit = facts.settings.installation.name(Setting::CHURN_LIMIT);
+    let fix = format!("wait until the Service is quiet, or raise {limit}");
     Some(Cause::new(Code::LetGo, problem, fix).flag("--churn-limit"))
 }
 

@@ -34,12 +34,13 @@ pub fn diagnose_name(
         resolves.then(|| (index, diagnose_service_name(facts, &name, srv)))
     };
     let from_cluster_dns = |(index, fqdn): (usize, &String)| {
-        let kind = if srv || asked.starts_with('_') {
-            RecordType::SRV
+        let kinds: &[_] = if srv || asked.starts_with('_') {
+            &[RecordType::SRV]
         } else {
-            RecordType::A
+            &[RecordType::A, RecordType::AAAA]
         };
-        Some((index, from_cluster_dns_alone(facts, fqdn, kind)?))
+        let draft = (kinds.iter()).find_map(|kind| from_cluster_dns_alone(facts, fqdn, *kind))?;
+        Some((index, draft))
     };
     let each = || candidates.iter().enumerate();
     let found = each().find_map(from_objects);
@@ -92,18 +93,27 @@ fn diagnose_unresolved(
     // If nothing in the cluster resembles the name, it may be one from outside.
     let missing =
         |cause: &Cause| matches!(cause.code, Code::ServiceMissing | Code::NamespaceMissing);
-    let maybe_outside =
-        causes.iter().all(missing) && asked.contains('.') && !domain.contains(asked);
+    let maybe_outside = causes.iter().all(missing)
+        && asked.contains('.')
+        && !domain.contains(asked)
+        && !asked.split('.').any(|label| label == "svc");
+    let lacks_namespace = causes.iter().any(|it| it.code == Code::NamespaceMissing);
     let unasked = maybe_outside && facts.ask(asked, RecordType::A).is_none();
     if unasked {
         let what = format!("whether {asked} exists outside the cluster");
         facts.could_not_check(what, "only the cluster's DNS can tell");
     }
-    if maybe_outside && looks_public(asked) {
+    if maybe_outside && (lacks_namespace || looks_public(asked)) {
         let problem = "the cluster's DNS finds no such name, inside the cluster or outside";
         let fix = "check the spelling, and the servers that the Corefile forwards to";
-        let cause = (!unasked).then(|| Cause::new(Code::UnknownName, problem, fix));
-        return Draft::new(asked, Vec::from_iter(cause));
+        let unknown = (!unasked).then(|| Cause::new(Code::UnknownName, problem, fix));
+        // Any last label may be a top-level domain, so a missing namespace is only one reading.
+        let readings = causes.into_iter().filter(|_| !looks_public(asked));
+        let readings = readings.map(|cause| Cause {
+            problem: format!("if a name in the cluster is meant, {}", cause.problem),
+            ..cause.with(Effect::Note)
+        });
+        return Draft::new(asked, unknown.into_iter().chain(readings).collect());
     }
     if !candidates.contains(&fqdn) && causes.iter().all(|cause| !cause.fix.ends_with(&fqdn)) {
         let problem = "the search path doesn't lead to this name: the name ends in a dot, or the \

@@ -10,6 +10,7 @@ use super::name::{Prefix, ServiceName, nearest};
 use super::naming::unselected;
 use super::pod_view::PodView;
 use super::port::port_cause;
+use super::records::if_resolving;
 use super::world::Selection;
 use crate::k8s::objects::{Key, ServiceKind};
 
@@ -79,9 +80,9 @@ pub fn service_causes(facts: &Facts, name: &ServiceName) -> Vec<Cause> {
 fn without_service(facts: &Facts, name: &ServiceName) -> Vec<Cause> {
     let key = &name.service;
     let object = Object::new("Service", key);
-    let fqdn = |service: Key| {
+    let resolving = |service: Key| {
         let prefix = name.prefix.clone();
-        ServiceName { prefix, service }.fqdn(&facts.settings.domain)
+        if_resolving(facts, &ServiceName { prefix, service })
     };
     let mut causes = Vec::new();
     let no_namespace = matches!(facts.namespace(&key.namespace), Found::No);
@@ -89,8 +90,9 @@ fn without_service(facts: &Facts, name: &ServiceName) -> Vec<Cause> {
         let problem = format!("there is no namespace {:?}", key.namespace);
         let namespaces = facts.keys(&Selection::global::<Namespace>());
         let names = namespaces.iter().map(|key| key.name.as_str());
-        let cause = if let Some(right) = nearest(&key.namespace, names) {
-            let fix = format!("did you mean {}?", fqdn(Key::new(right, &key.name)));
+        let right = nearest(&key.namespace, names);
+        let cause = if let Some(right) = right.and_then(|it| resolving(Key::new(it, &key.name))) {
+            let fix = format!("did you mean {right}?");
             Cause::new(Code::NearMiss, problem, fix)
         } else {
             let fix = "use the namespace that holds the Service";
@@ -108,10 +110,12 @@ fn without_service(facts: &Facts, name: &ServiceName) -> Vec<Cause> {
             "{missing}; there is one in {}",
             some_of(elsewhere.iter().map(|key| &key.namespace))
         );
-        let fix = if pod_is_here {
-            move_service(&key.namespace)
-        } else {
-            format!("use {}", fqdn(other.clone()))
+        let mut candidates = elsewhere.iter().take(MAX_EXAMINED).filter(|_| !pod_is_here);
+        let found = candidates.find_map(|it| Some((it, resolving(it.clone())?)));
+        let (other, fix) = match found {
+            Some((other, right)) => (other, format!("use {right}")),
+            None if pod_is_here => (other, move_service(&key.namespace)),
+            None => (other, "create the Service and its pods in this namespace, or name the one that was meant; the name doesn't resolve there either".to_owned()),
         };
         causes.push(
             Cause::new(Code::ServiceElsewhere, problem, fix)
@@ -124,22 +128,28 @@ fn without_service(facts: &Facts, name: &ServiceName) -> Vec<Cause> {
         );
         causes.push(Cause::new(Code::ServiceMissing, missing, fix).at(object, "metadata.name"));
     }
-    if let Some(right) = typo {
-        let right = Key::new(&key.namespace, right);
-        let fix = format!("did you mean {}?", fqdn(right.clone()));
+    let host = match &name.prefix {
+        Prefix::Host(host) if pod_is_here => Some(host),
+        _ => None,
+    };
+    // If the pod's subdomain is the similar Service, only the name asked for is wrong.
+    let follows_typo = host.is_some_and(|host| {
+        let views = pods_meant_by(facts, host, key).0;
+        typo.is_some() && views.iter().any(|view| view.subdomain.as_deref() == typo)
+    });
+    if let Some(right) = typo.map(|typo| Key::new(&key.namespace, typo)) {
+        let fix = match resolving(right.clone()) {
+            Some(name) => Some(format!("did you mean {name}?")),
+            None => follows_typo.then(|| "spell the Service so, and mend the pod too".to_owned()),
+        };
         let problem = format!("Service {:?} has a very similar name", right.name);
-        causes.push(
-            Cause::new(Code::NearMiss, problem, fix)
-                .at(Object::new("Service", &right), "metadata.name"),
+        let object = Object::new("Service", &right);
+        causes.extend(
+            fix.map(|fix| Cause::new(Code::NearMiss, problem, fix).at(object, "metadata.name")),
         );
     }
-    if let (Prefix::Host(host), true) = (&name.prefix, pod_is_here) {
+    if let Some(host) = host {
         let mut more = host_causes(facts, host, key, None);
-        // If the pod's subdomain is the similar Service, only the name asked for is wrong.
-        let follows_typo = pods_meant_by(facts, host, key)
-            .0
-            .iter()
-            .any(|view| typo.is_some() && view.subdomain.as_deref() == typo);
         more.retain(|cause| {
             !(follows_typo && matches!(cause.code, Code::ServiceNameOther | Code::SubdomainOther))
         });
@@ -160,6 +170,10 @@ fn no_ready_pods(facts: &Facts, service: &Service) -> Vec<Cause> {
         return Vec::new();
     };
     if !selected.is_empty() {
+        if let rest @ 1.. = selected.len().saturating_sub(MAX_EXAMINED) {
+            let why = format!("only the first {MAX_EXAMINED} are examined");
+            facts.could_not_check(format!("{rest} more of the Service's pods"), why);
+        }
         let examined = selected.iter().take(MAX_EXAMINED);
         return examined
             .flat_map(|view| health_causes(facts, view, Some(service)))

@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
+use super::installed::{Installation, Setting};
 use crate::config::AnswerConfig;
+use crate::hooks::HostClients;
 use crate::k8s::{DnsSearch, OtherPolicies, objects::Key};
 use crate::policy::Clients;
 use crate::upstream::Findings;
@@ -17,6 +19,7 @@ pub struct Settings {
     pub level: Level,
     pub always_pass: Vec<Domain>,
     pub clients: Clients,
+    pub host_clients: HostClients,
     pub other_policies: OtherPolicies,
     /// The Services that this node's agent has let go.
     pub let_go: Vec<Key>,
@@ -26,6 +29,9 @@ pub struct Settings {
     pub dns_search: DnsSearch,
     /// The agent's `--dns-address`.
     pub dns_addresses: Vec<IpAddr>,
+    pub installation: Installation,
+    /// Why the installed agent's settings are unknown, and its level with them.
+    pub unread: Option<String>,
 }
 
 impl Settings {
@@ -42,12 +48,25 @@ impl Settings {
             always_pass: config.zone.always_pass_in(&domain),
             domain,
             clients: config.clients,
+            host_clients: config.host_clients,
             other_policies: source.other_policies,
             let_go: Vec::new(),
             agent_namespaces: source.namespaces.iter().cloned().collect(),
             agent_selector: source.selector.as_ref().map(ToString::to_string),
             dns_search: DnsSearch::of(source),
             dns_addresses: config.dns_addresses.clone(),
+            installation: Installation::default(),
+            unread: None,
+        }
+    }
+
+    /// An instruction that raises the agent's level to `needed`, and never lowers it.
+    pub fn raise_level(&self, needed: Level) -> String {
+        let fix = self.installation.set(Setting::ANSWER, needed);
+        if self.unread.is_some() && needed != Level::All {
+            format!("{fix}, unless it is at that level or above already")
+        } else {
+            fix
         }
     }
 

@@ -56,6 +56,9 @@ impl Fake {
                 always_pass: Vec::new(),
                 clients: Clients::default(),
                 other_policies: crate::k8s::OtherPolicies::Respect,
+                host_clients: crate::hooks::HostClients::Auto,
+                installation: super::installed::Installation::Flags,
+                unread: None,
                 let_go: Vec::new(),
                 agent_namespaces: Vec::new(),
                 agent_selector: None,
@@ -207,6 +210,49 @@ fn a_pod_needs_both_a_hostname_and_a_subdomain() {
         Code::NotReady,
     ];
     assert_eq!(fake.codes("bare.nginx"), expected);
+}
+
+#[test]
+fn a_name_that_does_not_resolve_is_not_suggested() {
+    let fake = Fake::new().endpoints(0);
+    let fake = fake.pod("web-0", json!({"hostname": "web-0", "subdomain": "nginx"}));
+    for subject in [
+        "wbe-0.nginx",
+        "ngnix",
+        "web-0.ngnix",
+        "nginx.defualt.svc",
+        "web-0.kube-dns",
+        "_htpp._tcp.nginx",
+        "_http._udp.nginx",
+    ] {
+        let causes = fake.explain(subject, None).causes;
+        assert!(!causes.is_empty(), "{subject}");
+        for cause in causes {
+            assert!(!cause.fix.contains(".svc."), "{subject}: {}", cause.fix);
+        }
+    }
+}
+
+#[test]
+fn pods_with_one_fault_share_one_cause() {
+    let mut fake = Fake::new().endpoints(0);
+    for index in 0..7 {
+        fake = fake.pod(&format!("web-{index}"), json!({}));
+    }
+    let diagnosis = fake.explain("nginx", None);
+    assert_eq!(codes(&diagnosis), [Code::NotReady]);
+    assert_eq!(diagnosis.causes[0].also.len(), 4);
+    let rest = "2 more of the Service's pods";
+    assert!(diagnosis.unchecked.iter().any(|it| it.what == rest));
+}
+
+#[test]
+fn no_pod_is_to_be_created_where_a_stateful_set_may_own_it() {
+    let mut fake = Fake::new().endpoints(1);
+    let fix = |fake: &Fake| fake.explain("db-1.nginx", None).causes.remove(0).fix;
+    assert!(fix(&fake).starts_with("create the pod"));
+    fake.forbidden = "statefulsets";
+    assert!(fix(&fake).starts_with("ask again with the right to read StatefulSets"));
 }
 
 #[test]

@@ -22,7 +22,6 @@ pub use report::{NodeReport, NodeState};
 
 /// Each request holds a connection to the API server, and one from there to a kubelet.
 const CONCURRENCY: usize = 32;
-const NODE_TIMEOUT: Duration = Duration::from_secs(15);
 /// If this many agents time out before any replies, the API server reaches no kubelet.
 const MAX_SILENT: usize = 2 * CONCURRENCY;
 
@@ -30,10 +29,12 @@ const MAX_SILENT: usize = 2 * CONCURRENCY;
 pub async fn survey(
     client: &kube::Client,
     census: Census,
+    node_timeout: Duration,
     progress: impl Fn(),
 ) -> Result<Vec<NodeReport>> {
     let survey = Survey {
         client,
+        node_timeout,
         timeouts: Cell::new(0),
         has_reply: Cell::new(false),
     };
@@ -49,6 +50,7 @@ pub async fn survey(
 
 struct Survey<'a> {
     client: &'a kube::Client,
+    node_timeout: Duration,
     timeouts: Cell<usize>,
     has_reply: Cell<bool>,
 }
@@ -71,7 +73,7 @@ impl Survey<'_> {
             let why = format!("not asked, as the first {MAX_SILENT} agents all timed out");
             return Ok(Err(why));
         }
-        match timeout(NODE_TIMEOUT, exec_status(self.client, &pod.key)).await {
+        match timeout(self.node_timeout, exec_status(self.client, &pod.key)).await {
             Ok(Ok(json)) => {
                 self.has_reply.set(true);
                 Ok(Ok(json))
@@ -81,7 +83,8 @@ impl Survey<'_> {
             Err(_) => {
                 self.timeouts.set(self.timeouts.get() + 1);
                 Ok(Err(format!(
-                    "no reply from its kubelet in {NODE_TIMEOUT:?}"
+                    "no reply from its kubelet in {:?}",
+                    self.node_timeout
                 )))
             }
         }

@@ -128,8 +128,14 @@ impl HookedInterface {
             let (interface, pod) = (&self.device.name, pod.as_ref().map(tracing::field::display));
             match (&verdict, &self.verdict) {
                 (Err(Refusal::UnknownPod), _) | (Ok(()), Err(Refusal::UnknownPod)) => {}
-                (Err(refusal), _) => info!(interface, pod, "not answering: {refusal}"),
-                (Ok(()), _) => info!(interface, pod, "answering again"),
+                (Err(refusal), _) => info!(
+                    interface,
+                    pod, "leaving this client to the cluster's DNS: {refusal}"
+                ),
+                (Ok(()), _) => info!(
+                    interface,
+                    pod, "no policy or label excludes this client any more"
+                ),
             }
         }
         (self.pod, self.verdict) = (pod, verdict);

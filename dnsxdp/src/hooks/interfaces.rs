@@ -311,7 +311,7 @@ impl Drop for HookedInterfaces {
             if let Err(error) = hooked.close(&mut self.interfaces) {
                 tracing::warn!(
                     interface = hooked.device.name,
-                    "can't silence its hook: {error:#}"
+                    "can't stop the answers on this interface before detaching: {error:#}"
                 );
             }
         }

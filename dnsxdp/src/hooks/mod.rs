@@ -117,7 +117,7 @@ pub fn start(
                         .run()
                         .await;
                 }
-                Err(error) => tracing::error!(%error, "can't listen for new interfaces"),
+                Err(error) => tracing::error!(%error, "can't follow the node's interfaces, so none gets a hook; restart the agent"),
             }
         });
         // The tc hook reaches the responder through a map that empties when these are dropped.

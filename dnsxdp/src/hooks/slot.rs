@@ -85,12 +85,15 @@ impl Slot {
             Condition::Intact => {
                 return Ok(self.note.take_if(|it| it.ends_with(OVERTAKEN)).is_some());
             }
-            Condition::Removed => warn!(interface, "its hook was removed; restoring it"),
+            Condition::Removed => warn!(
+                interface,
+                "its hook was removed by another program; restoring it"
+            ),
             Condition::Overtaken if self.comebacks_left > 0 => {
                 self.comebacks_left -= 1;
                 info!(
                     interface,
-                    "a tc filter got ahead of ours; going first again"
+                    "a tc filter got ahead of dnsxdp's; moving dnsxdp's to the front again"
                 );
             }
             Condition::Overtaken => {

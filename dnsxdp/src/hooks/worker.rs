@@ -69,7 +69,7 @@ impl Worker {
                 Ok(false) => {}
                 // `applied` stands still meanwhile, so a lasting fault ends the lease.
                 Err(error) => {
-                    tracing::warn!("following the interfaces failed, and will go on: {error:#}");
+                    tracing::warn!("updating the hooks failed, and will be tried again: {error:#}");
                     self.needs_resync = true;
                 }
             }

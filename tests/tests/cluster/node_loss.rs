@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dnsxdp_tests::cluster::{Cluster, Libc, Pod};
-use dnsxdp_tests::{DNS_V4, DNS_V6, Metrics, RecordType, Resolver, dns, eventually};
+use dnsxdp_tests::{
+    CommandExt, DNS_V4, DNS_V6, Metrics, RecordType, Resolver, dns, eventually, tools,
+};
 
 use crate::observe::{OTHER_DOMAIN, answered_by_kernel, ask, reaching_coredns};
 
@@ -26,6 +28,11 @@ pub fn a_stateful_set_resolves_itself_while_a_node_is_lost(cluster: &Cluster) ->
     let (staying, doomed) = before.split_at(2);
     resolve_all(staying, &before, || cluster.agent_metrics())?;
     resolve_all(doomed, &before, || worker.agent_metrics())?;
+
+    let mut status = cluster.netns.command(&tools::agent()?.to_string_lossy())?;
+    status.args(["status", "--all-nodes", "--kubeconfig"]);
+    let overview = status.arg(cluster.plane.admin_kubeconfig()).run()?;
+    ensure!(overview.contains("2 of 2 answering"), "{overview}");
 
     let (client, peer, lost) = (&staying[0], &staying[1], &doomed[0]);
     let (mut after, mut history) = (Vec::new(), Vec::new());

@@ -1,11 +1,14 @@
 //! What an operator sees.
 
+use std::env;
+
 use anyhow::{Context, Result, ensure};
 use dnsxdp_tests::cluster::Cluster;
-use dnsxdp_tests::{Metrics, Process, eventually};
+use dnsxdp_tests::{CommandExt, Metrics, Process, eventually, tools};
 use serde_json::Value;
 
 use crate::observe::{WEB_0, ask};
+use crate::tarball;
 
 pub fn the_commands_work_through_kubectl_exec(cluster: &Cluster) -> Result<()> {
     let (zero, one) = (cluster.pod("web-0")?, cluster.pod("web-1")?);
@@ -27,6 +30,13 @@ pub fn the_commands_work_through_kubectl_exec(cluster: &Cluster) -> Result<()> {
     let verdict = missing.err().context("web-7 resolves")?.to_string();
     ensure!(verdict.contains("exit code 1"), "{verdict}");
 
+    let mut script = cluster.plane.client("script")?;
+    let line = "stty cols 80 rows 24; kubectl exec -it -n kube-system daemonset/dnsxdp -- dnsxdp top --duration=2s";
+    script.args(["--quiet", "--return", "--command", line, "/dev/null"]);
+    script.env("PATH", env::join_paths(tools::search_path())?);
+    let screen = script.env("SHELL", "/bin/sh").run()?;
+    ensure!(screen.contains("quit"), "{screen:?}");
+
     let mut kubectl = cluster.plane.client("kubectl")?;
     kubectl.args("exec -n kube-system daemonset/dnsxdp -- dnsxdp top --duration=1m".split(' '));
     let mut top = Process::spawn(kubectl)?;
@@ -38,6 +48,48 @@ pub fn the_commands_work_through_kubectl_exec(cluster: &Cluster) -> Result<()> {
         ensure!(lines.lines().any(shown), "{lines}");
         Ok(())
     })
+}
+
+pub fn the_tarball_shows_all_nodes_as_a_kubectl_plugin(cluster: &Cluster) -> Result<()> {
+    let path = env::join_paths(
+        [tarball::unpacked()?]
+            .into_iter()
+            .chain(tools::search_path()),
+    )?;
+    let plugin = |line: &str| {
+        let mut kubectl = cluster.plane.client("kubectl")?;
+        kubectl
+            .env("PATH", &path)
+            .env_remove("KUBERNETES_SERVICE_HOST");
+        kubectl.arg("dnsxdp").args(line.split(' ')).run()
+    };
+    let own: Value = serde_json::from_str(&cluster.agent_cli("status --json")?)?;
+    let all: Value = serde_json::from_str(&plugin("status --all-nodes --json")?)?;
+    let (row, totals) = (&all["nodes"][0], &all["totals"]);
+    ensure!(
+        row["node"] == Cluster::NODE_NAME && row["state"] == "answering",
+        "{all}"
+    );
+    ensure!(
+        row["level"] == own["level"] && row["queries"] == totals["queries"],
+        "{all}"
+    );
+    let answered = |status: &Value| status["queries"]["answered"].as_u64();
+    ensure!(
+        answered(&own) > Some(0) && answered(row) >= answered(&own),
+        "{all} after {own}"
+    );
+    let text = plugin("status --all-nodes")?;
+    ensure!(text.contains("1 of 1 answering"), "{text}");
+
+    let line = "explain _none._tcp.nginx.default.svc.cluster.local";
+    ensure!(plugin(line).is_err(), "the plugin's exit code is lost");
+    let text = plugin("explain web-0.nginx")?;
+    ensure!(text.contains("--set answer=headless"), "{text}");
+    // The agent's role may read its DaemonSet too.
+    let text = cluster.agent_cli("explain web-0.nginx.default")?;
+    ensure!(text.contains("--set answer=headless"), "{text}");
+    Ok(())
 }
 
 pub fn logs_are_json_and_free_of_errors(cluster: &Cluster) -> Result<()> {

@@ -1,9 +1,10 @@
 //! The tarball, away from the checkout.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use dnsxdp_tests::{CommandExt, Node, Process, tools};
+use dnsxdp_tests::{CommandExt, Node, Process, Shared, tools};
 use tempfile::TempDir;
 use xtask::image::Arch;
 use xtask::release::{self, Binary, VERSION};
@@ -17,14 +18,34 @@ fn binary() -> Result<Binary> {
     })
 }
 
+/// Packs the agent under test, and unpacks it in `dir`. Returns the tarball's one folder.
+fn unpack(dir: &Path) -> Result<PathBuf> {
+    let tarball = release::write_tarball(&binary()?, tools::agent()?, dir)?;
+    let mut tar = tools::command("tar")?;
+    tar.arg("-xf").arg(tarball).current_dir(dir).run()?;
+    Ok(dir.join(format!("dnsxdp-{VERSION}-linux-{}", Arch::HOST.name())))
+}
+
+/// The tarball, unpacked once for all tests, as compressing a debug build takes long.
+static UNPACKED: Shared<(TempDir, PathBuf)> = Shared::new(|| {
+    let dir = TempDir::new()?;
+    let folder = unpack(dir.path())?;
+    Ok((dir, folder))
+});
+
+/// The tarball's one folder.
+pub fn unpacked() -> Result<PathBuf> {
+    let mut path = PathBuf::new();
+    UNPACKED.concurrently(|(_, folder)| {
+        path.clone_from(folder);
+        Ok(())
+    })?;
+    Ok(path)
+}
+
 #[test]
 fn the_tarballs_binary_answers_from_the_examples() -> Result<()> {
-    let dir = TempDir::new()?;
-    let tarball = release::write_tarball(&binary()?, tools::agent()?, dir.path())?;
-    let mut tar = tools::command("tar")?;
-    tar.arg("-xf").arg(tarball).current_dir(&dir).run()?;
-    let name = format!("dnsxdp-{VERSION}-linux-{}", Arch::HOST.name());
-    let unpacked = dir.path().join(name);
+    let unpacked = unpacked()?;
     let completions = fs::read_to_string(unpacked.join("completions/dnsxdp.bash"))?;
     assert!(completions.contains("--manifests"));
 

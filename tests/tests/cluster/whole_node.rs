@@ -28,7 +28,7 @@ use crate::node::Installation::{self, PlainManifest, Tc, Xdp, XdpAndFlowSchema};
 use crate::node::Node;
 use crate::operating::{
     logs_are_json_and_free_of_errors, the_agent_has_its_own_share_of_the_api_server,
-    the_commands_work_through_kubectl_exec,
+    the_commands_work_through_kubectl_exec, the_tarball_shows_all_nodes_as_a_kubectl_plugin,
 };
 
 static BRIDGE: Shared<Node> = Shared::new(|| Node::start(Cni::Bridge));
@@ -51,6 +51,10 @@ mod with_tc {
         the_commands_work_through_kubectl_exec,
         logs_are_json_and_free_of_errors,
         alerts_and_dashboard_use_only_series_that_exist,
+    }
+    scenarios! {
+        { bridge: observing(&BRIDGE, Tc) }
+        the_tarball_shows_all_nodes_as_a_kubectl_plugin,
     }
     scenarios! {
         { bridge: changing(&BRIDGE, Tc), ptp: changing(&PTP, Tc) }

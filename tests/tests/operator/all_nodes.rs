@@ -1,9 +1,10 @@
 //! `dnsxdp status --all-nodes` where no agent replies. The `cluster` suite has the agents that do.
 
 use std::fs;
+use std::net::TcpListener;
 
 use anyhow::Result;
-use dnsxdp_tests::{Agent, eventually};
+use dnsxdp_tests::{Agent, NODE_V4, eventually};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -18,6 +19,49 @@ dnsxdp_tests::scenarios! {
 
 /// More than one page of a list.
 const BARE_NODES: usize = 501;
+
+fn add_agent_pod(scene: &Scene, node: &str) -> Result<()> {
+    let labels =
+        json!({"app.kubernetes.io/name": "dnsxdp", "app.kubernetes.io/component": "agent"});
+    let spec = json!({"nodeName": node, "containers": [{"name": "dnsxdp", "image": "none"}]});
+    let pod = json!({"metadata": {"name": node, "labels": labels}, "spec": spec});
+    scene
+        .cluster
+        .plane
+        .api
+        .create(&scene.path("pods"), &pod)
+        .map(drop)
+}
+
+/// Gives 100 of the bare nodes a Ready agent, and a kubelet that never replies.
+fn silent_kubelets_do_not_hold_it_up(
+    scene: &Scene,
+    status: impl Fn(&str) -> Result<Outcome>,
+) -> Result<()> {
+    let kubelet = scene
+        .cluster
+        .node
+        .netns
+        .enter(|| Ok(TcpListener::bind((NODE_V4, 0))?))?;
+    let place = json!({"status": {
+        "addresses": [{"type": "InternalIP", "address": NODE_V4}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet.local_addr()?.port()}},
+    }});
+    for node in (0..100).map(|index| format!("bare-{index:03}")) {
+        scene
+            .cluster
+            .plane
+            .api
+            .patch(&format!("/api/v1/nodes/{node}/status"), &place)?;
+        add_agent_pod(scene, &node)?;
+        scene.start(&node)?;
+    }
+    status("--timeout 500ms")?
+        .says("bare-000  unknown        no reply from its kubelet in 500ms")?
+        .says("bare-099  unknown        not asked")?
+        .says("101 unknown")
+        .map(drop)
+}
 
 fn every_node_gets_a_row_and_each_missing_right_is_named(scene: &Scene) -> Result<()> {
     let (plane, namespace) = (&scene.cluster.plane, &scene.namespace);
@@ -50,13 +94,8 @@ fn every_node_gets_a_row_and_each_missing_right_is_named(scene: &Scene) -> Resul
         let node = json!({"metadata": {"name": name, "labels": {"pool": "fleet"}}});
         plane.api.create("/api/v1/nodes", &node)?;
     }
-    for node in ["crashing", "cut-off"] {
-        let labels =
-            json!({"app.kubernetes.io/name": "dnsxdp", "app.kubernetes.io/component": "agent"});
-        let spec = json!({"nodeName": node, "containers": [{"name": "dnsxdp", "image": "none"}]});
-        let pod = json!({"metadata": {"name": node, "labels": labels}, "spec": spec});
-        plane.api.create(&scene.path("pods"), &pod)?;
-    }
+    add_agent_pod(scene, "crashing")?;
+    add_agent_pod(scene, "cut-off")?;
     scene.crash("crashing")?;
     // This node has no address, so the API server can't reach its kubelet.
     scene.start("cut-off")?;
@@ -83,6 +122,7 @@ fn every_node_gets_a_row_and_each_missing_right_is_named(scene: &Scene) -> Resul
     status("-n default")?
         .exits(2)?
         .says("namespace default has no pod of dnsxdp")?;
+    silent_kubelets_do_not_hold_it_up(scene, status)?;
     plane
         .api
         .delete("/api/v1/nodes?labelSelector=pool%3Dfleet")

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::output::{self, Escaped, FINDING, TROUBLE};
 use super::pinned;
-use crate::config::{self, AnswerConfig, AnswerFlags, PinDirFlag};
+use crate::config::{self, AnswerConfig, AnswerFlags, GivenFlags, PinDirFlag};
 use crate::explain::{self, Files, Objects, PodName, Request, Subject, Verdict};
 use crate::k8s::{self, objects::Key};
 use crate::kernel::Inspector;
@@ -18,7 +18,7 @@ const DISAGREES: u8 = 3;
 /// Say what a name resolves to and who answers it, or why it doesn't resolve
 ///
 /// It reads the cluster with your rights, and needs neither root nor an agent. The flags that it
-/// shares with `dnsxdp run` say how the agent runs; in the agent's pod they are set already.
+/// shares with `dnsxdp run` say how the agent runs; by default they are those of its DaemonSet.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -54,6 +54,9 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    given: GivenFlags,
 
     #[command(flatten)]
     pins: PinDirFlag,
@@ -100,7 +103,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             .unwrap_or_else(|| objects.default_namespace().to_owned()),
         from: args.from,
     };
-    let diagnosis = explain::explain(request, agent, objects, let_go(&args.pins)).await?;
+    let diagnosis =
+        explain::explain(request, agent, args.given, objects, let_go(&args.pins)).await?;
     output::print(&diagnosis, args.json, render::diagnosis)?;
     Ok(ExitCode::from(match diagnosis.verdict {
         Verdict::Resolves => 0,

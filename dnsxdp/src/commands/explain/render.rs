@@ -3,7 +3,7 @@
 use std::io::{Result, Write};
 
 use crate::commands::output::{BAD, BOLD, DIM, Escaped, GOOD, WARN};
-use crate::explain::{Answer, Cause, Diagnosis, Effect, Server, Verdict};
+use crate::explain::{Answer, Cause, Diagnosis, Effect, Server, Verdict, some_of};
 
 pub fn diagnosis(out: &mut dyn Write, diagnosis: &Diagnosis) -> Result<()> {
     let (style, verdict) = match diagnosis.verdict {
@@ -116,6 +116,9 @@ fn cause(out: &mut dyn Write, cause: &Cause) -> Result<()> {
         .collect();
     if !place.is_empty() {
         writeln!(out, "  at         {}", Escaped(place.join(", ")))?;
+    }
+    if !cause.also.is_empty() {
+        writeln!(out, "  also at    {}", Escaped(some_of(&cause.also)))?;
     }
     writeln!(out, "  fix        {}", Escaped(&cause.fix))?;
     if let Some(recreate) = &cause.recreate {

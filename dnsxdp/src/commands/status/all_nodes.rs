@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::ProgressBar;
@@ -30,6 +31,11 @@ pub struct Args {
     /// Only the nodes with these labels
     #[arg(short = 'l', long, value_name = "LABELS", requires = "all_nodes")]
     selector: Option<Selector>,
+
+    /// How long to wait for each node
+    #[arg(long, value_name = "DURATION", requires = "all_nodes")]
+    #[arg(default_value = "15s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
 
     /// How to reach the API server [default: $KUBECONFIG, else ~/.kube/config]
     #[arg(long, value_name = "FILE", requires = "all_nodes")]
@@ -74,7 +80,7 @@ pub async fn run(args: &Args, json: bool) -> Result<ExitCode> {
     };
     let census = Census::take(&client, &scope).await?;
     let bar = ProgressBar::new(census.node_count() as u64);
-    let reports = fleet::survey(&client, census, || bar.inc(1)).await;
+    let reports = fleet::survey(&client, census, args.timeout, || bar.inc(1)).await;
     bar.finish_and_clear();
     let overview = Overview::new(reports?);
     output::print(&overview, json, write)?;

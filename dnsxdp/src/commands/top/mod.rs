@@ -11,7 +11,7 @@ mod summary;
 mod tally;
 mod view;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -69,7 +69,7 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
 
 async fn watch(args: &Args) -> Result<ExitCode> {
     let json = args.pinned.json;
-    let on_screen = !args.summary && !json && io::stdout().is_terminal();
+    let on_screen = !args.summary && !json && screen::is_available().await;
     let inspector = Inspector::open(&args.pinned.pins.pin_dir)?;
     let mut session = Session::start(&inspector, args.duration)?;
     let (end, tallies) = if on_screen {

@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
+use ratatui::crossterm::terminal::window_size;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::filter::Filter;
@@ -19,21 +19,34 @@ use crate::commands::stop::Stop;
 /// How many samples are kept, so that a new filter has something to show at once.
 const HISTORY: usize = 20_000;
 
-/// The terminal in raw mode and on its alternate screen, until this is dropped or the program panics.
-struct Screen(DefaultTerminal);
+/// Undoes raw mode and the alternate screen when dropped. ratatui's panic hook does the same.
+struct Restore;
 
-impl Drop for Screen {
+impl Drop for Restore {
     fn drop(&mut self) {
         // This fails only if the terminal is gone.
         let _ = ratatui::try_restore();
     }
 }
 
+/// Whether standard output is a terminal with a size. `kubectl exec` sets that just after the start.
+pub async fn is_available() -> bool {
+    for _ in 0..20 {
+        match io::stdout().is_terminal().then(window_size) {
+            Some(Ok(size)) if size.rows > 0 && size.columns > 0 => return true,
+            Some(Ok(_)) => tokio::time::sleep(Duration::from_millis(100)).await,
+            Some(Err(_)) | None => break,
+        }
+    }
+    false
+}
+
 /// Redraws until the session ends or the user quits. Returns the last counts too.
 pub async fn show(session: &mut Session<'_>, filter: Filter) -> Result<(End, Tallies)> {
     let (mut stop, mut quit) = (Stop::catch()?, signal(SignalKind::quit())?);
+    let _restore = Restore;
     let terminal = ratatui::try_init();
-    let mut screen = Screen(terminal.context("can't use this terminal; try --summary or --json")?);
+    let mut terminal = terminal.context("can't use this terminal; try --summary or --json")?;
     let mut tallies = Tallies::new(filter.clone());
     let mut controls = Controls {
         filter,
@@ -59,14 +72,14 @@ pub async fn show(session: &mut Session<'_>, filter: Filter) -> Result<(End, Tal
             history.iter().for_each(|query| tallies.add(query));
         }
         if std::mem::take(&mut is_stale) {
-            let rows = screen.0.size()?.height.into();
+            let rows = terminal.size()?.height.into();
             let view = View {
                 summary: &session.summary(&tallies, rows)?,
                 latest: session.latest.as_ref(),
                 obstacle: session.obstacle.as_deref(),
                 controls: &controls,
             };
-            screen.0.draw(|frame| view.draw(frame))?;
+            terminal.draw(|frame| view.draw(frame))?;
         }
         tokio::select! {
             () = tokio::time::sleep(step.pause) => {}

@@ -6,6 +6,7 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span, Text};
+use ratatui::widgets::{Paragraph, Wrap};
 
 use super::keys::{Controls, KEYS, PROMPT_KEYS};
 use super::summary::{PASSED_HEADING, Summary, rate};
@@ -30,8 +31,18 @@ struct Section {
 
 impl View<'_> {
     pub fn draw(&self, frame: &mut Frame) {
-        let layout = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]);
-        let [body, footer] = frame.area().layout(&layout);
+        let alarm = (self.obstacle).map_or(String::new(), |why| {
+            format!("Not answering: {}", Escaped(why))
+        });
+        let height = alarm.len().div_ceil(frame.area().width.max(1).into());
+        let layout = Layout::vertical([
+            Constraint::Max(u16::try_from(height).unwrap_or_default()),
+            Constraint::Fill(1),
+            Constraint::Length(1),
+        ]);
+        let [banner, body, footer] = frame.area().layout(&layout);
+        let alarm = Paragraph::new(alarm).wrap(Wrap { trim: true });
+        frame.render_widget(alarm.red().bold(), banner);
         let mut lines = self.header();
         let sections = self.sections();
         let room = usize::from(body.height).saturating_sub(lines.len());
@@ -58,10 +69,6 @@ impl View<'_> {
             );
         let now = format!("Now: {}", latest.as_deref().unwrap_or("counting"));
         let mut lines = vec![now.bold().into(), self.summary.headline().into()];
-        if let Some(why) = self.obstacle {
-            let text = format!("Not answering: {}", Escaped(why));
-            lines.push(text.red().bold().into());
-        }
         if !self.controls.filter.is_empty() {
             let text = format!("Filter: {}", Escaped(&self.controls.filter));
             lines.push(text.yellow().bold().into());

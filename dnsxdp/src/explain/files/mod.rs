@@ -1,6 +1,7 @@
 //! Manifests as the cluster that they would make once applied. `helm template` prints no Pods, and
 //! neither it nor `kubectl get all` prints slices, so those are worked out as the controllers would.
 
+mod peers;
 mod pods;
 mod slices;
 

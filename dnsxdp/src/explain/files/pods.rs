@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
 
+use super::peers::{Start, start};
 use super::{key_of, kind_of};
 use crate::explain::pod_view::{COMPLETION_INDEX, PLANNED, WAITS_FOR_PEERS};
 use crate::k8s::objects::Key;
@@ -46,14 +47,19 @@ pub(super) fn planned(objects: &[Value]) -> Result<Vec<Value>> {
     );
     let mut pods = Vec::new();
     for (key, workload) in workloads().filter_map(|it| Some((key_of(it)?, it))) {
-        let waits = waits_for_peers(&key, workload, objects);
-        pods.extend((0..count(workload)).map(|index| pod(&key, workload, index, waits)));
+        let start = start(&key, workload, objects);
+        let count = count(workload).min(if start == Start::FirstPodOnly {
+            1
+        } else {
+            MAX_PODS
+        });
+        pods.extend((0..count).map(|index| pod(&key, workload, index, start != Start::Ready)));
     }
     Ok(pods)
 }
 
 /// How many pods run at once. One stands for all those of a DaemonSet.
-fn count(workload: &Value) -> i64 {
+pub(super) fn count(workload: &Value) -> i64 {
     let spec = &workload["spec"];
     let number = |field: &str| spec[field].as_i64().map(|it| it.max(0));
     match kind_of(workload) {
@@ -119,7 +125,7 @@ fn pod(owner: &Key, workload: &Value, index: i64, waits: bool) -> Value {
     })
 }
 
-fn first_ordinal(workload: &Value) -> i64 {
+pub(super) fn first_ordinal(workload: &Value) -> i64 {
     (workload["spec"]["ordinals"]["start"].as_i64()).unwrap_or_default()
 }
 
@@ -132,24 +138,4 @@ fn dns_fields(spec: &Value) -> Value {
         .map(|it| json!({"name": it["name"], "ports": it["ports"]}))
         .collect();
     slim
-}
-
-/// Whether the pods name a peer under a Service that lists only Ready pods, and can't be Ready
-/// before they look for it: an init container does that, or they have a readiness probe.
-fn waits_for_peers(owner: &Key, workload: &Value, objects: &[Value]) -> bool {
-    let (spec, pod) = (&workload["spec"], &workload["spec"]["template"]["spec"]);
-    let Some(service) = spec["serviceName"].as_str().or(pod["subdomain"].as_str()) else {
-        return false;
-    };
-    let key = Some(Key::new(&owner.namespace, service));
-    let mut services = objects.iter().filter(|it| super::is_service(it));
-    let hides =
-        services.any(|it| key_of(it) == key && it["spec"]["publishNotReadyAddresses"] != true);
-    // If the pods name only the first of them, that one may well start alone.
-    let second = first_ordinal(workload).saturating_add(1);
-    let peer = format!("{}-{second}.{service}", owner.name);
-    let names_peer = |field: &str| pod[field].to_string().contains(&peer);
-    let mut containers = pod["containers"].as_array().into_iter().flatten();
-    let probed = containers.any(|it| it["readinessProbe"].is_object());
-    hides && (names_peer("initContainers") || (probed && names_peer("containers")))
 }

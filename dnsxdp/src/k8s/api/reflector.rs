@@ -219,7 +219,11 @@ impl<T: Object> Reflector<T> {
         if self.version.replace(listing.version).is_some() {
             let restored = self.next == Request::ListNewest;
             let why = restored.then_some("the API server has gone back to an earlier revision");
-            tracing::info!(resource = resource.name, why, "listed again");
+            tracing::info!(
+                resource = resource.name,
+                why,
+                "listed again, as the watch could not resume"
+            );
         }
         (self.verified, self.down) = (Some(self.connection.dials()), 0);
         self.next = Request::Watch(Length::Brief);

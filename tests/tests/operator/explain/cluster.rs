@@ -46,7 +46,7 @@ impl Cluster {
             &CoreDns::corefile(
                 &plane,
                 "",
-                "hosts {\n192.0.2.7 example.test\nfallthrough\n}",
+                "hosts {\n192.0.2.7 example.test\n2001:db8::7 six.example.test\nfallthrough\n}",
             ),
         )?;
         caching.wait_until("the caching CoreDNS listens", || {
@@ -83,7 +83,7 @@ pub struct Scene<'a> {
 impl Scene<'_> {
     pub fn path(&self, plural: &str) -> String {
         let group = match plural {
-            "statefulsets" | "deployments" => "apis/apps/v1",
+            "statefulsets" | "deployments" | "daemonsets" => "apis/apps/v1",
             "jobs" => "apis/batch/v1",
             "networkpolicies" => "apis/networking.k8s.io/v1",
             "roles" | "rolebindings" => "apis/rbac.authorization.k8s.io/v1",

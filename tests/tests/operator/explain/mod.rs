@@ -3,6 +3,7 @@
 mod clients;
 pub mod cluster;
 mod diagnosis;
+mod installed;
 mod manifests;
 mod names;
 mod pods;

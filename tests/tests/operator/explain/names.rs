@@ -72,6 +72,19 @@ fn a_name_outside_the_cluster_is_left_to_its_dns(scene: &Scene) -> Result<()> {
     scene.explain("10.96.0.10", 0, &["never-answered"])?;
     scene.explain("10.244.255.1", 1, &["no-endpoints"])?;
     scene.explain("a.b.c.d.e.cluster.local", 1, &["not-a-cluster-name"])?;
+    scene
+        .explain("six.example.test", 0, &["never-answered"])?
+        .has("/answers/0/cluster_dns/records", json!(["2001:db8::7"]))?;
+    // Nothing listens on this address, as in an outage.
+    let down = "--dns-address 127.0.0.54";
+    scene.explain(&format!("api.example.com {down}"), 2, &[])?;
+    scene
+        .explain(
+            &format!("api.example.museum {down}"),
+            2,
+            &["namespace-missing"],
+        )?
+        .cause("namespace-missing", "effect", "note")?;
     // This CoreDNS has nobody to forward to, and fails.
     scene
         .explain("a.b.c.d.example.test", 2, &[])?

@@ -105,11 +105,18 @@ fn a_service_in_another_namespace_is_found(scene: &Scene) -> Result<()> {
     const CAUSE: &str = "service-elsewhere Service/astray metadata.namespace";
     let other = scene.cluster.scene("far-away")?;
     other.service("astray", &json!({}))?;
+    let nowhere = "doesn't resolve there either";
+    scene
+        .explain("astray", 1, &[CAUSE])?
+        .cause("service-elsewhere", "fix", nowhere)?;
+    other.pod("native", &json!({}))?;
+    other.wait_for_dns("astray", 1)?;
     scene.explain("astray", 1, &[CAUSE])?.cause(
         "service-elsewhere",
         "fix",
         &other.whole("astray"),
     )?;
+    other.delete("pods", "native?gracePeriodSeconds=0")?;
     scene.pod(
         "stray",
         &json!({"hostname": "stray", "subdomain": "astray"}),

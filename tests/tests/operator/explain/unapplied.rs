@@ -142,6 +142,35 @@ fn peers_that_wait_for_each_other_are_found_in_an_old_chart_in_a_subfolder() -> 
     run("-R")?.exits(2)?.says("which is the limit").map(drop)
 }
 
+#[test]
+fn an_init_container_that_waits_for_later_ordinals_needs_parallel_pods() -> Result<()> {
+    let chart =
+        fs::read_to_string(tools::repository().join("tests/unapplied/rendered-chart.yaml"))?;
+    let file = tempfile::NamedTempFile::with_suffix(".yaml")?;
+    let waits = "for i in 0 1 2; do until nslookup search-master-$i.search-master-headless; do sleep 1; done; done";
+    let renders = "echo search-master-1.search-master-headless >peers";
+    for (script, policy, published, causes) in [
+        (waits, "Parallel", "true", &[][..]),
+        (waits, "Parallel", "false", &["not-ready"]),
+        (waits, "OrderedReady", "true", &["ordinal-blocked"]),
+        (waits, "OrderedReady", "false", &["ordinal-blocked"]),
+        (renders, "OrderedReady", "true", &[]),
+    ] {
+        let init =
+            format!("initContainers: [{{name: init, args: ['{script}']}}]\n      containers:");
+        let chart = chart
+            .replace("containers:", &init)
+            .replace("Parallel", policy);
+        fs::write(
+            &file,
+            chart.replace("Addresses: true", &format!("Addresses: {published}")),
+        )?;
+        let name = "search-master-2.search-master-headless";
+        of_file(file.path(), name, (!causes.is_empty()).into(), causes)?;
+    }
+    Ok(())
+}
+
 /// Compares the answers from the live cluster with those from its Services and workloads alone, and
 /// with those from its Services and pods.
 fn files_give_the_names_that_the_controllers_do(scene: &Scene) -> Result<()> {
@@ -165,22 +194,31 @@ fn files_give_the_names_that_the_controllers_do(scene: &Scene) -> Result<()> {
         "metadata": {"labels": {"app": "web"}},
         "spec": {"nodeName": "worker", "hostname": "shared", "subdomain": "nginx", "containers": containers},
     });
-    let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
+    let mut spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
     api.create(
         &scene.path("deployments"),
         &json!({"metadata": {"name": "front"}, "spec": spec}),
     )?;
-    for pod in scene.pods(5)? {
+    spec["template"]["spec"]["hostname"] = json!("daemon");
+    spec["template"]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+    api.create(
+        &scene.path("daemonsets"),
+        &json!({"metadata": {"name": "each"}, "spec": spec}),
+    )?;
+    for pod in scene.pods(6)? {
         scene.start(&pod)?;
     }
-    for (name, count) in [("nginx", 5), ("jobs", 2), ("second", 1)] {
+    for (name, count) in [("nginx", 6), ("jobs", 2), ("second", 1)] {
         scene.wait_for_dns(name, count)?;
     }
 
     let (netns, dir) = (Netns::new()?, TempDir::new()?);
     let (planned, running) = (dir.path().join("planned"), dir.path().join("running"));
     for (folder, kinds) in [
-        (&planned, "services statefulsets jobs deployments"),
+        (
+            &planned,
+            "services statefulsets jobs deployments daemonsets",
+        ),
         (&running, "services pods"),
     ] {
         fs::create_dir(folder)?;
@@ -198,7 +236,7 @@ fn files_give_the_names_that_the_controllers_do(scene: &Scene) -> Result<()> {
     };
     let mut resolved = 0;
     for name in "nginx jobs second web-0.nginx web-5.nginx web-6.nginx web-7.nginx web-6.second shared.nginx \
-                 train-1.jobs train-2.jobs train-0.nginx _peer._tcp.nginx _http._tcp.nginx _http._tcp.jobs"
+                 daemon.nginx train-1.jobs train-2.jobs train-0.nginx _peer._tcp.nginx _http._tcp.nginx _http._tcp.jobs"
         .split_whitespace()
     {
         let asked = format!("{name} --json");
@@ -221,6 +259,6 @@ fn files_give_the_names_that_the_controllers_do(scene: &Scene) -> Result<()> {
         assert_eq!(records(&from_specs), named, "{name}");
         resolved += usize::from(live["verdict"] == "resolves");
     }
-    assert_eq!(resolved, 10);
+    assert_eq!(resolved, 11);
     Ok(())
 }
