@@ -74,11 +74,11 @@ struct Interface {
 
 #[derive(Deserialize)]
 struct Queries {
-    outcomes: Vec<Count>,
+    outcomes: Vec<OutcomeRow>,
 }
 
 #[derive(Deserialize)]
-struct Count {
+struct OutcomeRow {
     outcome: String,
     reason: String,
     count: u64,
@@ -145,7 +145,7 @@ impl Reply {
     fn into_figures(self) -> Option<Figures> {
         let outcomes = self.queries?.outcomes;
         let count = |outcome: Outcome| {
-            let same = |it: &&Count| (&*it.outcome, &*it.reason) == outcome.labels();
+            let same = |it: &&OutcomeRow| (&*it.outcome, &*it.reason) == outcome.labels();
             (outcome, outcomes.iter().find(same).map_or(0, |it| it.count))
         };
         Some(Figures {

@@ -81,7 +81,8 @@ impl Owners {
 
 impl ClientRow {
     pub fn address_list(&self) -> String {
-        Vec::from_iter(self.addresses.iter().map(ToString::to_string)).join(", ")
+        let texts: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
+        texts.join(", ")
     }
 }
 
@@ -106,6 +107,6 @@ mod tests {
             "5 eth0 10.0.0.1",
             "1 eth0 10.0.0.2",
         ];
-        assert_eq!(Vec::from_iter(rows.iter().map(text)), expected);
+        assert_eq!(rows.iter().map(text).collect::<Vec<_>>(), expected);
     }
 }

@@ -84,7 +84,7 @@ impl fmt::Display for Filter {
         ];
         let set = fields.iter().filter(|(_, text)| !text.is_empty());
         let parts = set.map(|(field, text)| format!("{} {text}", field.label()));
-        f.write_str(&Vec::from_iter(parts).join(", "))
+        f.write_str(&parts.collect::<Vec<_>>().join(", "))
     }
 }
 

@@ -43,7 +43,7 @@ pub async fn is_available() -> bool {
 
 /// Redraws until the session ends or the user quits. Returns the last counts too.
 pub async fn show(session: &mut Session<'_>, filter: Filter) -> Result<(End, Tallies)> {
-    let (mut stop, mut quit) = (Stop::catch()?, signal(SignalKind::quit())?);
+    let (mut signals, mut quit) = (Stop::catch()?, signal(SignalKind::quit())?);
     let _restore = Restore;
     let terminal = ratatui::try_init();
     let mut terminal = terminal.context("can't use this terminal; try --summary or --json")?;
@@ -69,7 +69,9 @@ pub async fn show(session: &mut Session<'_>, filter: Filter) -> Result<(End, Tal
         }
         if controls.filter != tallies.filter {
             tallies = Tallies::new(controls.filter.clone());
-            history.iter().for_each(|query| tallies.add(query));
+            for query in &history {
+                tallies.add(query);
+            }
         }
         if std::mem::take(&mut is_stale) {
             let rows = terminal.size()?.height.into();
@@ -83,7 +85,7 @@ pub async fn show(session: &mut Session<'_>, filter: Filter) -> Result<(End, Tal
         }
         tokio::select! {
             () = tokio::time::sleep(step.pause) => {}
-            () = stop.asked() => controls.has_quit = true,
+            () = signals.asked() => controls.has_quit = true,
             _ = quit.recv() => controls.has_quit = true,
         }
     }

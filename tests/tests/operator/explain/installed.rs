@@ -11,7 +11,7 @@ use super::diagnosis::Diagnosis;
 
 const ASK: &str = "web-0.nginx";
 const FROM_HOST: &str = "web-0.nginx --from pod/on-host";
-/// Keeps the DaemonSets from making pods.
+/// Keeps the chart from making pods.
 const NO_NODE: &str = "nodeSelector.absent=yes";
 
 /// The DaemonSet bears on every diagnosis, so no other scenario runs meanwhile.
