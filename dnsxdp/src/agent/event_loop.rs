@@ -268,6 +268,8 @@ impl Agent {
         if self.readiness.send_replace(readiness) != readiness {
             info!(
                 records = self.records.usage().records,
+                answer = %self.config.answers.zone.answer,
+                dry_run = self.config.dry_run,
                 "{}",
                 readiness.as_str()
             );
@@ -288,9 +290,9 @@ impl Agent {
     fn step_lease(&mut self) {
         match self.lease.step(Instant::now()) {
             Some(Transition::Expired) => {
-                warn!("the lease has run out: all queries pass until the source is heard again");
+                warn!("the lease has run out: all queries pass until the records are known to be current again");
             }
-            Some(Transition::Renewed) => info!("the source is live again, and the kernel answers"),
+            Some(Transition::Renewed) => info!("the records are current again, so the lease is renewed"),
             None => {}
         }
     }
