@@ -15,9 +15,10 @@ static MASKS: [[u8; BLOCK]; 2] = [[0; BLOCK], [0xff; BLOCK]];
 pub(super) const MAX_NAME: usize = 256;
 
 #[inline(always)]
-fn masked(bytes: &[u8; BLOCK], padding: usize) -> Block {
-    let (block, mask): (Block, Block) =
-        (read(bytes, 0), read(MASKS.as_flattened(), BLOCK - padding));
+fn masked(bytes: &[u8; BLOCK], len: usize) -> Block {
+    // LLVM would subtract the padding from a pointer, which older verifiers take for unbounded.
+    let kept = opaque(len.wrapping_sub(1)) % BLOCK + 1;
+    let (block, mask): (Block, Block) = (read(bytes, 0), read(MASKS.as_flattened(), kept));
     [block[0] & mask[0], block[1] & mask[1]]
 }
 
@@ -30,7 +31,7 @@ pub(super) fn each<const MAX: usize>(
     mut visit: impl FnMut(usize, Block) -> Option<()>,
 ) -> Option<()> {
     let mut rest = frame.at(start - padding(len));
-    visit(0, masked(rest.step()?, padding(len)))?;
+    visit(0, masked(rest.step()?, len))?;
     for at in (BLOCK..MAX).step_by(BLOCK) {
         if opaque(at) >= len {
             break;
@@ -57,7 +58,8 @@ pub(super) fn find_name(frame: &mut Frame, query: &mut Query) -> Option<()> {
     let padding = padding(query.name_len());
     query.blocks = ((query.name_len() + padding) / BLOCK) as u8;
     query.second_block = (query.name() + BLOCK - padding) as u8;
-    query.first_block = masked(frame.after((query.name() - padding) as u8).peek()?, padding);
+    let mut first = frame.after((query.name() - padding) as u8);
+    query.first_block = masked(first.peek()?, query.name_len());
     Some(())
 }
 

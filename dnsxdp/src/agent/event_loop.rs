@@ -290,9 +290,13 @@ impl Agent {
     fn step_lease(&mut self) {
         match self.lease.step(Instant::now()) {
             Some(Transition::Expired) => {
-                warn!("the lease has run out: all queries pass until the records are known to be current again");
+                warn!(
+                    "the lease has run out: all queries pass until the records are known to be current again"
+                );
             }
-            Some(Transition::Renewed) => info!("the records are current again, so the lease is renewed"),
+            Some(Transition::Renewed) => {
+                info!("the records are current again, so the lease is renewed")
+            }
             None => {}
         }
     }
