@@ -104,12 +104,12 @@ fn transfer(
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
         result => result,
     };
-    let (start, mut sent, mut received) = (Instant::now(), 0, 0);
-    while received < len {
-        if sent == received {
+    let (start, mut sent, mut arrived) = (Instant::now(), 0, 0);
+    while arrived < len {
+        if sent == arrived {
             sent += done(sender.write(&buffer[..WRITE.min(len - sent)]))?;
         }
-        received += done(receiver.read(buffer))?;
+        arrived += done(receiver.read(buffer))?;
         ensure!(start.elapsed() < Duration::from_secs(10), "TCP is stuck");
     }
     Ok(start.elapsed())

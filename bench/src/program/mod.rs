@@ -229,20 +229,20 @@ impl Entry {
 fn while_sampling(inspector: &Inspector, work: impl FnOnce() -> Result<f64>) -> Result<f64> {
     let (done, mut sampler) = (AtomicBool::new(false), inspector.sampler()?);
     ensure!(sampler.renew(), "sampling didn't start");
-    let (time, samples) = thread::scope(|scope| {
+    let (time, taken) = thread::scope(|scope| {
         let reader = scope.spawn(|| {
-            let mut samples = 0;
+            let mut count = 0;
             while !done.load(Relaxed) && sampler.renew() {
                 thread::sleep(Duration::from_millis(10));
-                samples += std::iter::from_fn(|| sampler.take()).take(1000).count();
+                count += std::iter::from_fn(|| sampler.take()).take(1000).count();
             }
-            samples
+            count
         });
         let time = work();
         done.store(true, Relaxed);
         (time, reader.join().expect("no panic"))
     });
-    ensure!(samples > 0, "nothing was sampled");
+    ensure!(taken > 0, "nothing was sampled");
     time
 }
 

@@ -295,7 +295,7 @@ impl Agent {
                 );
             }
             Some(Transition::Renewed) => {
-                info!("the records are current again, so the lease is renewed")
+                info!("the records are current again, so the lease is renewed");
             }
             None => {}
         }

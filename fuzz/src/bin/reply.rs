@@ -35,7 +35,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         return;
     };
     let stored = entry.to_entry(EXPIRES, 0, 0);
-    assert_eq!(CacheEntry::from_entry(kind.into(), &stored).as_ref(), Some(&entry));
+    assert_eq!(
+        CacheEntry::from_entry(kind.into(), &stored).as_ref(),
+        Some(&entry)
+    );
     assert_eq!(entry.query(), Some(query));
     check(&entry.message(7).expect("it decodes"), &reply);
 

@@ -289,7 +289,7 @@ impl Records {
                 if !self.is_set_aside(stem, RecordType::SRV) =>
             {
                 let body = Body::srv(full, targets, extra, &self.domain, self.ttl);
-                self.set_answer(key, TYPE_SRV, name, body)
+                self.set_answer(key, TYPE_SRV, name, body.as_ref())
             }
             (RecordKey::Srv(_), _) => self.set_answer(key, TYPE_SRV, name, None),
             (RecordKey::Ptr(_), Some(Record::Ptr(targets)))
@@ -297,7 +297,11 @@ impl Records {
                     .iter()
                     .any(|it| self.is_set_aside(it, RecordType::PTR)) =>
             {
-                self.set_pointer(key, name, Body::ptr(targets, &self.domain, self.ttl))
+                self.set_pointer(
+                    key,
+                    name,
+                    Body::ptr(targets, &self.domain, self.ttl).as_ref(),
+                )
             }
             (RecordKey::Ptr(_), _) => self.set_pointer(key, name, None),
         }
@@ -336,10 +340,8 @@ impl Records {
         (self.fast.lock()).set(EntryKey::new(key, EntryKey::ADDRESSES), entry);
     }
 
-    fn set_pointer(&mut self, key: u64, name: Name, body: Option<Body>) -> Result<()> {
-        let small = body
-            .as_ref()
-            .and_then(|body| Pointer::new(name, body.answers, 0, &body.bytes));
+    fn set_pointer(&mut self, key: u64, name: Name, body: Option<&Body>) -> Result<()> {
+        let small = body.and_then(|body| Pointer::new(name, body.answers, 0, &body.bytes));
         if let Some(pointer) = small {
             self.pointers.set(key, &pointer)?;
             return self.set_answer(key, TYPE_PTR, name, None);
@@ -349,11 +351,9 @@ impl Records {
     }
 
     /// A body that is too long for any reply is removed, so its queries pass.
-    fn set_answer(&mut self, key: u64, kind: u16, name: Name, body: Option<Body>) -> Result<()> {
+    fn set_answer(&mut self, key: u64, kind: u16, name: Name, body: Option<&Body>) -> Result<()> {
         let key = layout::answer_key(key, kind);
-        let parts = body
-            .as_ref()
-            .map(|it| (it.answers, it.additional, &it.bytes));
+        let parts = body.map(|it| (it.answers, it.additional, &it.bytes));
         let small = parts.and_then(|(a, b, bytes)| Answer::new(name, a, b, bytes));
         let large = (parts.filter(|_| small.is_none()))
             .and_then(|(a, b, bytes)| LargeAnswer::new(name, a, b, bytes));

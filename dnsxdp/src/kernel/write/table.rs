@@ -171,7 +171,7 @@ impl<V: Value> TableWriter<V> {
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
         let mut larger = Table(loader.new_map(V::TABLE, entries.try_into()?)?);
-        for element in self.table.0.iter() {
+        for element in &self.table.0 {
             let (key, value) = element?;
             larger.insert(key, &value, BPF_NOEXIST)?;
         }
