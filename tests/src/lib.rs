@@ -41,7 +41,7 @@ mod wait;
 
 pub use agent::{Agent, AgentBuilder, Hook};
 pub use api::Api;
-pub use bpffs::Bpffs;
+pub use bpffs::{Bpffs, kept_link};
 pub use control_plane::ControlPlane;
 pub use coredns::CoreDns;
 pub use dns::Resolver;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Context, Result};
+use aya::maps::{Array, Map, MapData, MapType};
 use dnsxdp_tests::{CommandExt, tools};
 use serde_json::Value;
 
@@ -38,7 +39,8 @@ impl Memory {
     }
 }
 
-/// The process's open files don't show all its BPF memory: some maps are held only by a program.
+/// The process's open files don't show all its BPF memory: some maps are held only by a program,
+/// or by an array of maps.
 fn kernel_bytes(pid: u32) -> Result<u64> {
     let files = open_files(pid)?;
     let ids =
@@ -55,10 +57,23 @@ fn kernel_bytes(pid: u32) -> Result<u64> {
         bytes += size(&program)?;
         maps.extend(elements(&program["map_ids"]).filter_map(Value::as_u64));
     }
+    for id in maps.clone() {
+        maps.extend(inner_maps(id)?);
+    }
     for id in maps {
         bytes += size(&bpftool("map", "show", id)?)?;
     }
     Ok(bytes)
+}
+
+/// To user space, an array of maps is an array of their ids.
+fn inner_maps(id: u64) -> Result<Vec<u64>> {
+    let map = MapData::from_id(id.try_into()?)?;
+    if map.info()?.map_type()? != MapType::ArrayOfMaps {
+        return Ok(Vec::new());
+    }
+    let ids = Array::<_, u32>::try_from(Map::Array(map))?;
+    Ok(ids.iter().flatten().map(u64::from).collect())
 }
 
 fn elements(array: &Value) -> impl Iterator<Item = &Value> {

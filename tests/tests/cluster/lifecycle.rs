@@ -1,13 +1,12 @@
 //! Crashes, upgrades and removal.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_tests::cluster::{Cluster, Cni};
-use dnsxdp_tests::{CommandExt, tools};
-use serde_json::Value;
+use dnsxdp_tests::cluster::Cni;
+use dnsxdp_tests::{kept_link, tools};
 use xtask::release;
 
 use crate::footprint::PINS;
@@ -38,9 +37,9 @@ pub fn upgrading_to_xdp_loses_no_query(node: &mut Node) -> Result<()> {
 
 /// A link that is detached can't be attached again, so the same link means no detachment.
 pub fn upgrading_keeps_the_uplink_attached_and_loses_no_query(node: &mut Node) -> Result<()> {
-    let before = kept_link(&node.cluster)?;
+    let before = kept_link(&node.cluster.path(PINS))?;
     losing_no_query(node, |node| node.ensure(Installation::XdpAndFlowSchema))?;
-    let after = kept_link(&node.cluster)?;
+    let after = kept_link(&node.cluster.path(PINS))?;
     let swapped = before["id"] == after["id"] && before["prog_id"] != after["prog_id"];
     ensure!(swapped, "{before} became {after}");
     let pods = "get pods -n kube-system -l team=dns -o jsonpath={..spec.containers[*].image}";
@@ -69,11 +68,11 @@ fn soak_upgrading_from_the_released_chart_keeps_the_uplink_and_loses_no_query() 
     let new = format!("--set=uplinks={{auto}},image.repository={repository},image.tag=");
     let values = release::released_chart().join("values.yaml");
     for old_values in ["--reuse-values", &format!("--values={}", values.display())] {
-        let before = kept_link(&node.cluster)?;
+        let before = kept_link(&node.cluster.path(PINS))?;
         losing_no_query(&mut node, |node| {
             node.cluster.helm_upgrade(&chart, &[old_values, &new])
         })?;
-        let after = kept_link(&node.cluster)?;
+        let after = kept_link(&node.cluster.path(PINS))?;
         let swapped = before["id"] == after["id"] && before["prog_id"] != after["prog_id"];
         ensure!(swapped, "with {old_values}, {before} became {after}");
     }
@@ -83,14 +82,6 @@ fn soak_upgrading_from_the_released_chart_keeps_the_uplink_and_loses_no_query() 
 
 pub fn uninstalling_leaves_nothing_and_loses_no_query(node: &mut Node) -> Result<()> {
     losing_no_query(node, Node::uninstall)
-}
-
-fn kept_link(cluster: &Cluster) -> Result<Value> {
-    let mut pins = fs::read_dir(cluster.path(PINS).join("links"))?;
-    let pin = pins.next().context("no link is pinned")??.path();
-    let mut bpftool = tools::command("bpftool")?;
-    bpftool.args(["--json", "link", "show", "pinned"]).arg(pin);
-    Ok(serde_json::from_str(&bpftool.run()?)?)
 }
 
 /// Does `work` while `web-0` asks without pause. A query is never repeated.

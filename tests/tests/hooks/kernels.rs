@@ -72,7 +72,7 @@ scenarios! {
 
 /// On older kernels GRO isn't enough: a veth delivers what native XDP transmits only to a peer that
 /// has a program too.
-fn receive_from_xdp(scene: &Scene, client: &Client) -> Result<()> {
+pub fn receive_from_xdp(scene: &Scene, client: &Client) -> Result<()> {
     let pin = Program::xdp(Program::XDP_PASS)?.pin(scene, "peer")?;
     client
         .netns

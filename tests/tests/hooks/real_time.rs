@@ -1,4 +1,4 @@
-//! The guard of the full path's scratch, which only a real-time kernel needs to be atomic.
+//! The guard of the scratch, which only a real-time kernel needs to be atomic.
 
 use std::fs;
 
@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use dnsxdp_tests::{Marker, RecordType, tools};
 use tempfile::NamedTempFile;
 
+use crate::kernels::receive_from_xdp;
 use crate::program::atomic_operations;
 use crate::scene::{NAME, Scene, descriptors};
 
@@ -18,6 +19,7 @@ fn the_guard_is_atomic_only_for_a_real_time_kernel_here() -> Result<()> {
 pub fn the_guard_is_atomic_only_for_a_real_time_kernel() -> Result<()> {
     let scene = Scene::new()?;
     let client = scene.add_client()?;
+    receive_from_xdp(&scene, &client)?;
     let (busybox, version) = (tools::find("busybox")?, NamedTempFile::new()?);
     let busybox = busybox.to_str().context("an odd path")?;
     let script = format!(
@@ -36,7 +38,7 @@ pub fn the_guard_is_atomic_only_for_a_real_time_kernel() -> Result<()> {
         // There is a responder for XDP, and one for tc.
         let responders = counts.iter().filter(|count| **count > 0).count();
         assert_eq!(responders, if is_atomic { 2 } else { 0 }, "{counts:?}");
-        // SRV needs the scratch memory. If a query kept the guard, those after it on that CPU would pass.
+        // If a query kept the guard, those after it on that CPU would pass.
         let service = NAME.split_once('.').context("no dot")?.1;
         for _ in 0..20 {
             let reply = client.dns().edns(1232).ask(service, RecordType::SRV)?;

@@ -10,19 +10,28 @@ use dnsxdp_tests::{
     Agent, AgentBuilder, Client, Marker, Node, RecordType, Resolver, Signal, dns, eventually, tools,
 };
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
 pub const NAME: &str = "store-0.store.statefulset.svc.cluster.local";
 
 pub struct Scene {
     pub marker: Marker,
     node: Node,
+    /// A copy, as an agent without capabilities can't read a checkout in another user's private home.
+    manifest: NamedTempFile,
 }
 
 impl Scene {
     pub fn new() -> Result<Self> {
         let node = Node::new()?;
         let marker = Marker::start(&node)?;
-        Ok(Self { marker, node })
+        let manifest = NamedTempFile::with_suffix(".yaml")?;
+        fs::copy(tools::cases().join("statefulset.yaml"), &manifest)?;
+        Ok(Self {
+            marker,
+            node,
+            manifest,
+        })
     }
 
     /// An agent that serves [`NAME`] from a manifest. The flags are split at spaces.
@@ -32,7 +41,7 @@ impl Scene {
 
     pub fn wrapped_agent(&self, wrapper: &[&str], flags: &str) -> Result<AgentBuilder> {
         let agent = Agent::wrapped(self, wrapper)?.dns_addresses();
-        let agent = agent.manifests(tools::cases().join("statefulset.yaml"));
+        let agent = agent.manifests(self.manifest.path());
         Ok(agent.args(flags.split_whitespace()))
     }
 

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::ptr;
 
 use anyhow::{Result, ensure};
@@ -183,8 +183,9 @@ fn always_pass_reads_short_names_and_addresses_and_warns_of_an_idle_name() -> Re
     let logs = site.agent.logs();
     assert_eq!(logs.matches("has no effect").count(), 1, "{logs}");
     assert!(logs.contains(&format!("{IDLE} has no effect")), "{logs}");
-    let cases = tools::cases().display().to_string();
-    site.run(&format!("explain {STORE_0} --manifests {cases} {listed}"))?
-        .says("--always-pass covers the name")?;
+    // Without its capabilities, root can't read a checkout in another user's private home.
+    let mut explain = Command::new(tools::agent()?);
+    explain.args(["explain", STORE_0, &listed, "--manifests"]);
+    Outcome::of(explain.arg(tools::cases()))?.says("--always-pass covers the name")?;
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use dnsxdp_tests::{Agent, Client, Node, tools};
+use dnsxdp_tests::{Agent, Client, Node, kept_link, tools};
 use serde_json::Value;
 
 use crate::snapshot::{Facts, still_holds};
@@ -42,15 +42,15 @@ fn no_route_is_gone() -> Result<()> {
 fn no_pin_is_gone() -> Result<()> {
     let (_agent, _uplink, node) = start()?;
     let mut facts = Facts::new();
-    let kind = |object: &str, pin: &std::path::Path| {
-        let line = format!("bpftool --json {object} show pinned {}", pin.display());
+    let kind = |pin: &std::path::Path| {
+        let line = format!("bpftool --json map show pinned {}", pin.display());
         let shown: Value = serde_json::from_str(&node.netns.run(&line)?)?;
-        anyhow::Ok(format!("{object} of type {}", shown["type"]))
+        anyhow::Ok(format!("map of type {}", shown["type"]))
     };
     for pin in fs::read_dir(node.pin_dir())? {
         let pin = pin?;
         if pin.path().is_file() {
-            let (name, kind) = (pin.file_name(), kind("map", &pin.path())?);
+            let (name, kind) = (pin.file_name(), kind(&pin.path())?);
             facts.insert(format!("{}: {kind}", name.display()));
         }
     }
@@ -58,6 +58,8 @@ fn no_pin_is_gone() -> Result<()> {
     let link = node
         .pin_dir()
         .join(format!("links/{}", links[0]["ifindex"]));
-    facts.insert(format!("links/IFINDEX: {}", kind("link", &link)?));
+    assert!(link.exists(), "no pin at {}", link.display());
+    let link = kept_link(&node.pin_dir())?;
+    facts.insert(format!("links/IFINDEX: link of type {}", link["type"]));
     still_holds("pins", &facts)
 }

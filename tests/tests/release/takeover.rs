@@ -5,8 +5,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_tests::{Agent, AgentBuilder, Client, Marker, Node, RecordType, Signal, dns, tools};
-use serde_json::Value;
+use dnsxdp_tests::{
+    Agent, AgentBuilder, Client, Marker, Node, RecordType, Signal, dns, kept_link, tools,
+};
 use xtask::release;
 
 const NAME: &str = "store-0.store.statefulset.svc.cluster.local";
@@ -52,10 +53,10 @@ fn upgrade(node: &Node, uplink: &Client, signal: Signal) -> Result<()> {
         Ok(agent)
     };
     let mut released = start(Agent::binary_on(node, &release::released_agent())?)?;
-    let before = kept_link(node)?;
+    let before = kept_link(&node.pin_dir())?;
     released.stop(signal)?;
     let mut today = start(Agent::on(node)?)?;
-    let after = kept_link(node)?;
+    let after = kept_link(&node.pin_dir())?;
     // A link can't be attached a second time, so the same id means that it was never detached.
     let swapped = before["id"] == after["id"] && before["prog_id"] != after["prog_id"];
     ensure!(
@@ -64,13 +65,6 @@ fn upgrade(node: &Node, uplink: &Client, signal: Signal) -> Result<()> {
     );
     today.stop(Signal::SIGTERM)?;
     today.cli(&["detach"]).map(drop)
-}
-
-fn kept_link(node: &Node) -> Result<Value> {
-    let mut pins = std::fs::read_dir(node.pin_dir().join("links"))?;
-    let pin = pins.next().context("no link is pinned")??.path();
-    let line = format!("bpftool --json link show pinned {}", pin.display());
-    Ok(serde_json::from_str(&node.netns.run(&line)?)?)
 }
 
 /// Whether the kernel answered, rather than the marker. A lost query or a wrong answer is an error.

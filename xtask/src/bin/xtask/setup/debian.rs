@@ -97,7 +97,7 @@ fn missing_libraries(packages: &BTreeSet<String>) -> Result<Vec<String>> {
     let names = plan.lines().filter_map(|line| {
         let name = line.strip_prefix("Inst ")?.split(' ').next()?;
         let is_library =
-            name.starts_with("lib") && !name.starts_with("libjs") || name.ends_with("-libs");
+            name.starts_with("lib") && !name.starts_with("libjs-") || name.ends_with("-libs");
         // The C library must match the system's loader.
         (is_library && !name.starts_with("libc6")).then(|| name.to_owned())
     });
