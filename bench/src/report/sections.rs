@@ -130,7 +130,7 @@ pub fn headline(runs: &Runs) -> String {
     let mut machines: Vec<_> = runs.values().map(|run| run.machine.as_str()).collect();
     machines.dedup();
     format!(
-        "{}\nAll at `answer=cluster`, on {}.\n\
+        "{}\nAll at `answer=cluster`, on {}. Medians of several rounds, and of the ratio in each.\n\
          The default, `pod-a`, answers a pod's A query as fast and as freshly, but a whole lookup still waits for \
          CoreDNS, so the two above get only {} shorter.\n",
         markdown(&rows),
