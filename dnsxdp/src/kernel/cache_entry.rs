@@ -8,7 +8,7 @@ use dnsxdp_ebpf::layout::{
 };
 use dnsxdp_ebpf::responder::{COPIED_FLAGS, DNS_HEADER};
 use hickory_proto::op::{Message, Query};
-use hickory_proto::rr::Record;
+use hickory_proto::rr::{DNSClass, Record};
 use hickory_proto::serialize::binary::{BinDecodable, BinEncodable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +45,8 @@ impl CacheEntry {
         })
     }
 
-    /// `None` if the reply has no record, is too large, or wouldn't decode to the same records.
+    /// `None` if the reply has no record or one of another class, is too large, or wouldn't decode to
+    /// the same records.
     pub fn reply(query: &Query, reply: &Message, usage: CacheUse, ttls: Ttls) -> Option<Self> {
         let bare = Self::pass(query)?;
         // With owners in lower case, each that equals the question becomes a pointer to it, and so
@@ -64,7 +65,9 @@ impl CacheEntry {
         message.authorities = lowered(&reply.authorities);
         message.additionals = lowered(&reply.additionals);
         let count = message.all_sections().count();
-        if !(1..=MAX_CACHED_RECORDS).contains(&count) {
+        // Rotation moves only the addresses, so their records must be alike in all else.
+        let is_internet = |record: &Record| record.dns_class == DNSClass::IN;
+        if !(1..=MAX_CACHED_RECORDS).contains(&count) || !message.all_sections().all(is_internet) {
             return None;
         }
         let bytes = message.to_vec().ok().filter(|it| it.len() <= MAX_REPLY)?;

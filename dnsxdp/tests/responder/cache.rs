@@ -211,3 +211,18 @@ fn a_paused_type_passes_and_is_still_reported() -> Result<()> {
     assert_eq!(reported(kernel).len(), ENTRIES.len());
     Ok(())
 }
+
+#[test]
+fn a_reply_with_a_record_of_another_class_gets_no_entry() -> Result<()> {
+    for (class, is_kept) in [(rr::DNSClass::IN, true), (rr::DNSClass::CH, false)] {
+        let mut reply = dns::query("api.example.com", A)?.into_response();
+        let query = reply.queries[0].clone();
+        let address = |last| RData::A(rr::rdata::A::new(192, 0, 2, last));
+        let record = |last| rr::Record::from_rdata(query.name().clone(), 9, address(last));
+        reply.add_answers([1, 2].map(record));
+        reply.answers[1].dns_class = class;
+        let entry = CacheEntry::reply(&query, &reply, CacheUse::Reply, Ttls::CountDown);
+        assert_eq!(entry.is_some(), is_kept, "{class}");
+    }
+    Ok(())
+}

@@ -49,13 +49,13 @@ fn soak_a_fleet_follows_one_server(cluster: &Metered) -> Result<()> {
     let (fleets, idle, pods): (&[Fleet], _, _) = if soak() {
         (
             &[
-                Agents(0),
                 Agents(10),
                 Agents(100),
-                Proxies(10),
                 Proxies(100),
+                Proxies(10),
+                Agents(0),
             ],
-            100,
+            50,
             5000,
         )
     } else {

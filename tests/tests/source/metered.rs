@@ -156,12 +156,14 @@ pub fn comes_from_kernel(client: &Client, name: &str, number: u32) -> Result<()>
     })
 }
 
+/// The Service has a port, as the controller of Kubernetes 1.34 otherwise rewrites all its slices at
+/// each sync, and with 50 slices never comes to rest.
 fn job(name: &str, pods: u32) -> String {
     format!(
         "apiVersion: v1
 kind: Service
 metadata: {{name: {name}, namespace: default}}
-spec: {{clusterIP: None, selector: {{job-name: {name}}}}}
+spec: {{clusterIP: None, selector: {{job-name: {name}}}, ports: [{{port: 29500}}]}}
 ---
 apiVersion: batch/v1
 kind: Job
