@@ -5,6 +5,7 @@ metadata: {name: train}
 spec:
   clusterIP: None
   selector: {job-name: train}
+  ports: [{port: 8000}]
 ---
 apiVersion: batch/v1
 kind: Job

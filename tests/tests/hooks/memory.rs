@@ -58,9 +58,14 @@ impl Group {
     }
 
     /// The script of a shell that runs its arguments in the group.
-    fn entry(&self) -> String {
+    fn entry(&self) -> Result<String> {
+        // A page is charged to the group that first reads it, and a debug build would fill this one.
+        fs::read(dnsxdp_tests::tools::agent()?)?;
         let list = self.folder.join("cgroup.procs");
-        format!("echo $$ > '{}' && exec \"$0\" \"$@\"", list.display())
+        Ok(format!(
+            "echo $$ > '{}' && exec \"$0\" \"$@\"",
+            list.display()
+        ))
     }
 }
 
@@ -91,7 +96,7 @@ pub fn records_make_way_when_the_limit_nears_and_return_when_it_is_raised() -> R
     let group = Group::new(256 * MIB)?;
     let scene = Scene::new()?;
     let client = scene.add_client()?;
-    let agent = scene.wrapped_agent(&["sh", "-c", &group.entry()], "--answer=cluster")?;
+    let agent = scene.wrapped_agent(&["sh", "-c", &group.entry()?], "--answer=cluster")?;
     let mut agent = agent.start()?;
     wait_answered(&client, true)?;
 
@@ -134,7 +139,7 @@ fn a_cluster_too_large_for_the_limit_is_answered_in_part_soak() -> Result<()> {
     };
     (0..services).try_for_each(put)?;
     let _coredns = CoreDns::start(&node.netns, &CoreDns::corefile(&plane, "", ""))?;
-    let mut agent = Agent::wrapped(&node, &["sh", "-c", &group.entry()])?
+    let mut agent = Agent::wrapped(&node, &["sh", "-c", &group.entry()?])?
         .kubeconfig(plane.admin_kubeconfig())
         .args(["--answer=cluster", "--node-name=worker"])
         .start()?;
