@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use dnsxdp_tests::objects::{Endpoint, Service};
-use dnsxdp_tests::{Agent, Client, RecordType, eventually, scenarios};
+use dnsxdp_tests::{Agent, Client, RecordType, Signal, eventually, scenarios};
 
 use crate::metered::{Metered, comes_from_kernel, exclusively, from_kernel};
 use crate::support::{address, pod_name};
@@ -19,6 +19,7 @@ const REVERSE: &str = "2.0.128.10.in-addr.arpa";
 scenarios! {
     { in_a_cluster: exclusively() }
     a_churning_service_passes_while_its_neighbour_stays_fresh,
+    a_service_returns_though_the_watch_replays_its_last_changes,
 }
 
 /// Gives `pod` an address, beside some filler.
@@ -131,5 +132,25 @@ fn while_let_go(
         thread::sleep(Duration::from_secs(1));
     }
     ensure!(agent.metric(LET_GO)? == 1);
+    Ok(())
+}
+
+/// The changes are over before the agent lets go, and no other slice changes. So no bookmark moves
+/// the watch past them, and they come again when the Service returns.
+fn a_service_returns_though_the_watch_replays_its_last_changes(cluster: &Metered) -> Result<()> {
+    let service = Service::headless("default", "burst");
+    cluster.plane.api.put(&service)?;
+    put(cluster, &service, 1, 0)?;
+    let (agent, client) = cluster.agent()?;
+    let mut agent = agent.args(["--churn-limit=16KiB"]).start()?;
+    comes_from_kernel(&client, &pod_name(&service), 1)?;
+
+    agent.signal(Signal::SIGSTOP)?;
+    let changed = (2..=60).try_for_each(|number| put(cluster, &service, number, 0));
+    agent.signal(Signal::SIGCONT)?;
+    changed?;
+    agent.wait_for_log("letting go of a Service")?;
+    comes_from_kernel(&client, &pod_name(&service), 60).with_context(|| agent.logs())?;
+    assert_eq!(agent.logs().matches("letting go").count(), 1);
     Ok(())
 }

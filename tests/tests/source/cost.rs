@@ -138,6 +138,11 @@ fn during_a_job(cluster: &Metered, name: &str, pods: u32, flags: &[&str]) -> Res
     let (before, start) = (agent.metric(BYTES)?, Instant::now());
     let names = cluster.run_job(name, pods)?;
     let started = start.elapsed();
+    if !soak() {
+        // So short a Job could be replayed whole, unless a later change moves the watch past it.
+        let neighbour = Service::headless("default", &format!("beside-{name}"));
+        cluster.plane.api.put(&neighbour.slice("0", []))?;
+    }
     for (number, name) in (FIRST_POD..).zip(&names) {
         comes_from_kernel(&client, name, number).with_context(|| agent.logs())?;
     }

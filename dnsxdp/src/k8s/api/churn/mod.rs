@@ -72,8 +72,26 @@ struct LetGo {
     /// The mean size of its events.
     event_bytes: usize,
     last_poll: Option<(Instant, Revisions)>,
-    /// Its slices are listed and watched again, and await that watch's first proof.
-    returning: bool,
+    stage: Stage,
+}
+
+impl LetGo {
+    fn is_hidden(&self) -> bool {
+        self.stage == Stage::Hidden
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// The watch leaves its slices out.
+    Hidden,
+    /// Its slices are listed again, and the first watch that shows them hasn't ended.
+    ///
+    /// That watch may replay the last changes from before the quiet, since a server sends no
+    /// bookmark past changes that a watch skipped as it opened. They say nothing of the present.
+    Replaying,
+    /// Its changes count again, and it awaits the watch's first proof.
+    Returning,
 }
 
 pub struct ChurnGuard {
@@ -124,6 +142,9 @@ impl ChurnGuard {
                 Observation::Ended(proof) => (proved, ended) = (proof.is_some(), true),
                 Observation::Failed(_) => {}
             }
+            if matches!(observation, Observation::Ended(_) | Observation::Failed(_)) {
+                self.finish_replays();
+            }
             self.follower.pass_on(observation).await;
             if let Some(excess) = excess {
                 self.release(excess).await;
@@ -150,6 +171,9 @@ impl ChurnGuard {
             Change::Delete(key) => (key, self.owners.remove(key)?),
             Change::Replace(_) => return None,
         };
+        if (self.let_go.get(&name)).is_some_and(|gone| gone.stage == Stage::Replaying) {
+            return None;
+        }
         let service = Key::new(&slice.namespace, &name);
         let usage = self.meter.count(&service, bytes, Instant::now());
         let may_go = !self.exempt.contains(&name) && self.let_go.len() < MAX_LET_GO;
@@ -157,7 +181,7 @@ impl ChurnGuard {
             service,
             event_bytes: usage.bytes / usage.events,
             last_poll: None,
-            returning: false,
+            stage: Stage::Hidden,
         })
     }
 
@@ -183,8 +207,7 @@ impl ChurnGuard {
 
     /// Takes back the Services that have gone quiet, if a poll is due.
     ///
-    /// The last watch's bookmark has moved the resource version past their changes, so the next
-    /// watch doesn't replay those.
+    /// It runs between watches, when a bookmark has moved the resource version as far as any can.
     async fn poll(&mut self) -> Result<(), ApiError> {
         if !self.hidden().is_empty() && self.next_poll <= Instant::now() {
             self.next_poll = Instant::now() + self.wait.mul_f64(1.0 - fastrand::f64() / 4.0);
@@ -207,7 +230,7 @@ impl ChurnGuard {
     /// The names whose changes since the last poll would have been well within the limit.
     fn quiet(&mut self, slices: &[Revision]) -> Vec<CompactString> {
         let (now, mut quiet) = (Instant::now(), Vec::new());
-        for (name, gone) in self.let_go.iter_mut().filter(|(_, gone)| !gone.returning) {
+        for (name, gone) in self.let_go.iter_mut().filter(|(_, gone)| gone.is_hidden()) {
             let revisions: Revisions = (slices.iter().map(|slice| &slice.metadata))
                 .filter(|it| it.labels.get(SERVICE_NAME) == Some(name))
                 .map(|it| (it.key.clone(), (it.resource_version.clone(), it.generation)))
@@ -231,7 +254,7 @@ impl ChurnGuard {
             self.follower.send_change(Change::Apply(slice)).await;
         }
         if let Some(gone) = self.let_go.get_mut(name) {
-            gone.returning = true;
+            gone.stage = Stage::Replaying;
             // A Job that has only paused must not cost the whole limit again.
             let charge = self.limit - self.limit / QUIET_SHARE;
             self.meter.count(&gone.service, charge, Instant::now());
@@ -240,11 +263,17 @@ impl ChurnGuard {
         Ok(())
     }
 
+    fn finish_replays(&mut self) {
+        for gone in self.let_go.values_mut().filter(|gone| !gone.is_hidden()) {
+            gone.stage = Stage::Returning;
+        }
+    }
+
     /// The watch resumes from before the list, so only its proof shows that the two agree.
     async fn finish_returns(&mut self) {
         let back: Vec<_> = self
             .let_go
-            .extract_if(.., |_, gone| gone.returning)
+            .extract_if(.., |_, gone| !gone.is_hidden())
             .collect();
         for (_, gone) in &back {
             tracing::info!(service = %gone.service, "following a Service again, as it has gone quiet");
@@ -256,7 +285,7 @@ impl ChurnGuard {
 
     /// The names that the watch leaves out.
     fn hidden(&self) -> Vec<&str> {
-        let hidden = self.let_go.iter().filter(|(_, gone)| !gone.returning);
+        let hidden = self.let_go.iter().filter(|(_, gone)| gone.is_hidden());
         hidden.map(|(name, _)| name.as_str()).collect()
     }
 
