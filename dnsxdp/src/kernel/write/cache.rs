@@ -60,8 +60,8 @@ impl CacheWriter {
         let now = self.tick.estimate(&self.settings) - 1;
         let left = expires.saturating_duration_since(Instant::now());
         let service = self.service_key(entry.name());
-        let entry = entry.to_entry(now + self.tick.count(left), self.last_use(key), service);
-        let old = self.find(key).map_or(0, |old| old.blocks());
+        let (used, old) = (self.find(key)).map_or((0, 0), |old| (last_use(&old), old.blocks()));
+        let entry = entry.to_entry(now + self.tick.count(left), used, service);
         let fits = self.table.lock().cache.blocks - old + entry.blocks() <= self.max_blocks;
         self.set(key, Some(&entry).filter(|_| fits))
     }
@@ -72,8 +72,7 @@ impl CacheWriter {
 
     /// When a query last found the entry, on a scale of its own. Zero if none has.
     pub fn last_use(&self, key: EntryKey) -> u64 {
-        let terms = self.find(key).and_then(|entry| entry.terms());
-        terms.map_or(0, |terms| terms.used)
+        self.find(key).as_ref().map_or(0, last_use)
     }
 
     fn find(&self, key: EntryKey) -> Option<Entry> {
@@ -95,4 +94,8 @@ impl CacheWriter {
         let start: usize = lengths.iter().rev().skip(3).sum();
         self.settings.seed().hash(&name[start..])
     }
+}
+
+fn last_use(entry: &Entry) -> u64 {
+    entry.terms().map_or(0, |terms| terms.used)
 }
