@@ -16,6 +16,7 @@ mod k8s;
 pub mod kernel;
 mod logging;
 mod policy;
+mod threads;
 mod upstream;
 pub mod zone;
 

@@ -33,6 +33,15 @@ pub struct Maps {
     pub upstream: upstream::KernelMaps,
 }
 
+/// How far the source has come since the start.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Progress {
+    Listing,
+    /// The maps can be filled, though nothing is served from them without a proof.
+    Listed,
+    Proved,
+}
+
 pub struct Agent {
     // Fields are dropped in order: `control` ends the lease before `hooks` detaches.
     control: Control,
@@ -49,8 +58,7 @@ pub struct Agent {
     upstream: Option<Upstream>,
     hooked: watch::Receiver<hooks::HookStatus>,
     readiness: watch::Sender<Readiness>,
-    /// The source has sent its first complete list.
-    listed: bool,
+    progress: Progress,
     /// The style that the maps were last filled with. They are empty until there is one.
     synced: Option<ReplyStyle>,
     /// As last reported.
@@ -86,7 +94,7 @@ impl Agent {
             source_state: SourceState::default(),
             upstream: upstream.transpose()?,
             readiness: watch::Sender::new(Readiness::Listing),
-            listed: false,
+            progress: Progress::Listing,
             synced: None,
             usage: Usage::default(),
             report_due: None,
@@ -173,12 +181,11 @@ impl Agent {
                 self.source_state.let_go = services.iter().map(ToString::to_string).collect();
             }
             Event::Trouble(trouble) => self.source_state.trouble = trouble,
+            Event::Listed => self.advance(Progress::Listed)?,
             // The proof comes back in the hooks' status, once the policies before it are in force.
             Event::Live(time) => {
                 self.hooks.send(Input::Live(time));
-                if !std::mem::replace(&mut self.listed, true) {
-                    self.reconcile()?;
-                }
+                self.advance(Progress::Proved)?;
             }
         }
         self.write(&touched)?;
@@ -186,6 +193,14 @@ impl Agent {
             self.metrics.programmed(changed_at);
         }
         Ok(())
+    }
+
+    fn advance(&mut self, progress: Progress) -> Result<()> {
+        if progress <= self.progress {
+            return Ok(());
+        }
+        self.progress = progress;
+        self.reconcile()
     }
 
     fn write(&mut self, touched: &[RecordKey]) -> Result<()> {
@@ -253,8 +268,8 @@ impl Agent {
         self.lease.set_proof(proof);
         self.serve(filled)?;
 
-        let readiness = match (self.listed, self.synced, proof) {
-            (false, ..) => Readiness::Listing,
+        let readiness = match (self.progress, self.synced, proof) {
+            (Progress::Listing | Progress::Listed, ..) => Readiness::Listing,
             (_, None, _) => Readiness::Learning,
             (.., None) => Readiness::Attaching,
             // A start can take longer than the first proof lasts.
@@ -304,9 +319,8 @@ impl Agent {
     /// Fills the maps once everything is known, and again when what they depend on changes. Returns
     /// whether they may be served.
     fn sync(&mut self) -> Result<bool> {
-        let findings = self.findings();
-        let (true, Some(domain), Some(style)) = (self.listed, &findings.domain, findings.style)
-        else {
+        let (listed, findings) = (self.progress >= Progress::Listed, self.findings());
+        let (true, Some(domain), Some(style)) = (listed, &findings.domain, findings.style) else {
             return Ok(false);
         };
         let rules = Rules {

@@ -18,7 +18,7 @@ use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{oneshot, watch};
-use tokio::task::{JoinHandle, LocalSet, spawn_local};
+use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::report::Readiness;
@@ -70,22 +70,16 @@ pub fn start(
         readiness,
         heartbeat,
     };
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
     listener.set_nonblocking(true)?;
-    let listener = {
-        let _context = runtime.enter();
-        TcpListener::from_std(listener)?
-    };
     let (stop, stopped) = oneshot::channel();
-    let thread = thread::Builder::new().name("http".into()).spawn(move || {
-        LocalSet::new().block_on(&runtime, async {
-            tokio::select! {
+    let thread = crate::threads::spawn("http", async move || {
+        match TcpListener::from_std(listener) {
+            Ok(listener) => tokio::select! {
                 () = serve(listener, Rc::new(routes)) => {}
                 _ = stopped => {}
-            }
-        });
+            },
+            Err(error) => tracing::error!(%error, "can't serve --listen; restart the agent"),
+        }
     })?;
     Ok(Server(Some((stop, thread))))
 }

@@ -22,7 +22,7 @@ mod worker;
 
 use std::net::IpAddr;
 use std::path::Path;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -102,24 +102,21 @@ pub fn start(
     let mut hooked = HookedInterfaces::new(scope, options.pod_hook, attacher, interfaces, policy);
     (hooked.take_over()).context("cleaning up after an earlier agent")?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
     let (sender, inputs) = mpsc::unbounded_channel();
     let (reporter, status) = watch::channel(HookStatus::default());
     let metrics = Metrics::register(registry);
-    let thread = thread::Builder::new().name("hooks".into()).spawn(move || {
-        runtime.block_on(async {
-            // SAFETY: the monitor owns its socket, and never closes or replaces it.
-            match unsafe { AsyncFd::register_with_interest(monitor, Interest::READABLE) } {
-                Ok(monitor) => {
-                    Worker::new(hooked, monitor, inputs, reporter, metrics)
-                        .run()
-                        .await;
-                }
-                Err(error) => tracing::error!(%error, "can't follow the node's interfaces, so none gets a hook; restart the agent"),
+    let thread = crate::threads::spawn("hooks", async move || {
+        // SAFETY: the monitor owns its socket, and never closes or replaces it.
+        match unsafe { AsyncFd::register_with_interest(monitor, Interest::READABLE) } {
+            Ok(monitor) => {
+                Worker::new(hooked, monitor, inputs, reporter, metrics)
+                    .run()
+                    .await;
             }
-        });
+            Err(error) => {
+                tracing::error!(%error, "can't follow the node's interfaces, so none gets a hook; restart the agent");
+            }
+        }
         // The tc hook reaches the responder through a map that empties when these are dropped.
         drop(programs);
     })?;

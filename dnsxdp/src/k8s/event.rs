@@ -21,6 +21,9 @@ pub enum Event {
     LetGo(BTreeSet<Key>),
     /// Why some watch doesn't work, with the fix. `None` once all do.
     Trouble(Option<String>),
+    /// The first lists of Services and slices are complete. They may be out of date until the first
+    /// `Live`. A source whose lists need no proof skips this.
+    Listed,
     /// The events before this one hold every change up to the given time. The first `Live` comes
     /// once everything has been listed.
     Live(Instant),

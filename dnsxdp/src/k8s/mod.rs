@@ -43,7 +43,7 @@ pub async fn start(
     let (handle, wishes) = SourceHandle::new();
     match &options.manifests {
         Some(path) => manifests::start(path, options, metrics, events).await?,
-        None => api::start(options, metrics, events, wishes).await?,
+        None => api::start(options.clone(), metrics, events, wishes).await?,
     }
     Ok((receiver, handle))
 }

@@ -27,6 +27,8 @@ pub enum WatchedChange {
 /// What a follower sends to the supervisor, in order.
 pub enum FollowerEvent {
     Change(WatchedChange),
+    /// The changes so far include a whole list.
+    Listed,
     /// The changes so far are all that happened up to this time.
     Proof(Instant),
     /// See [`Observation::Failed`].
@@ -62,6 +64,7 @@ impl<T: Object> Follower<T> {
             Observation::Listed(objects) => {
                 self.listed_at = Instant::now();
                 self.send_list(objects).await;
+                self.send(FollowerEvent::Listed).await;
             }
             Observation::Changed(change, _) => self.send_change(change).await,
             Observation::Proved(time) => self.send(FollowerEvent::Proof(time)).await,

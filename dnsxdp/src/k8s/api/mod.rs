@@ -31,8 +31,8 @@ mod watch;
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use tokio::sync::mpsc;
+use anyhow::{Context, Result};
+use tokio::sync::{mpsc, oneshot};
 
 pub use credentials::{client, exec_client};
 
@@ -40,21 +40,36 @@ use super::{event::Event, handle::Wishes, metrics::Metrics, options::Options};
 use connection::Connection;
 use supervisor::Supervisor;
 
+/// The watches get a thread of their own, so that they gather proofs while the agent's fills the maps.
 pub(super) async fn start(
-    options: &Options,
+    options: Options,
     metrics: Metrics,
     out: mpsc::Sender<Event>,
     wishes: Wishes,
 ) -> Result<()> {
+    let (opened, outcome) = oneshot::channel();
+    crate::threads::spawn("source", async move || {
+        match open(options, metrics, out, wishes).await {
+            Ok(following) => {
+                drop(opened.send(Ok(())));
+                following.await;
+            }
+            Err(error) => drop(opened.send(Err(error))),
+        }
+    })?;
+    outcome.await.context("the source's thread has ended")?
+}
+
+/// Returns the future that follows the server, until the reader of `out` has gone.
+async fn open(
+    options: Options,
+    metrics: Metrics,
+    out: mpsc::Sender<Event>,
+    wishes: Wishes,
+) -> Result<impl Future<Output = ()>> {
     let node = options.node()?;
     let connection = Connection::open(options.kubeconfig.as_deref(), metrics).await?;
     tracing::info!(server = connection.server, node, "following the API server");
-    tokio::spawn(Supervisor::run(
-        Arc::new(connection),
-        options.clone(),
-        node,
-        out,
-        wishes,
-    ));
-    Ok(())
+    let connection = Arc::new(connection);
+    Ok(Supervisor::run(connection, options, node, out, wishes))
 }

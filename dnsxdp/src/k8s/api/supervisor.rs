@@ -55,6 +55,7 @@ struct Followed {
     _task: Task,
     role: Role,
     resource: Resource,
+    listed: bool,
     /// The follower has sent every change up to this time.
     proof: Option<Instant>,
     /// It has failed since its last proof. The advice is for a failure that needs any.
@@ -94,6 +95,7 @@ pub struct Supervisor {
 #[derive(Default)]
 struct Sent {
     dns: Option<ClusterDns>,
+    listed: bool,
     zone_in_doubt: bool,
     trouble: Option<String>,
     live: Option<Instant>,
@@ -229,6 +231,7 @@ impl Supervisor {
             _task: Task(tokio::spawn(run(follower))),
             role,
             resource,
+            listed: false,
             proof: None,
             failing: false,
             advice: None,
@@ -253,6 +256,10 @@ impl Supervisor {
         };
         let unreadable = match event {
             FollowerEvent::Change(change) => return self.forward(change).await,
+            FollowerEvent::Listed => {
+                one.listed = true;
+                return Ok(());
+            }
             FollowerEvent::LetGo(services) => {
                 one.let_go = services;
                 let all = self.followed.values().flat_map(|it| &it.let_go);
@@ -409,15 +416,22 @@ impl Supervisor {
         self.out.send(Event::Policy(change)).await
     }
 
-    /// Sends what has changed in the sum of the followers' failures and proofs.
+    /// Sends what has changed in the sum of the followers' lists, failures and proofs.
     async fn send_state(&mut self) -> Result<(), Closed> {
         let all = || self.followed.values();
-        let in_doubt = all().any(|it| it.failing && it.role == Role::Records);
+        let records = || all().filter(|it| it.role == Role::Records);
+        let (listed, in_doubt) = (
+            records().all(|it| it.listed),
+            records().any(|it| it.failing),
+        );
         let trouble = all().find_map(|it| it.advice.clone());
         // `None` sorts first, so there is no proof until every follower has one.
         let proofs = all().filter(|it| !it.unreadable).map(|it| it.proof);
         let oldest = proofs.min().flatten();
 
+        if replace(&mut self.sent.listed, &listed) {
+            self.out.send(Event::Listed).await?;
+        }
         if replace(&mut self.sent.zone_in_doubt, &in_doubt) {
             self.out.send(Event::ZoneInDoubt(in_doubt)).await?;
         }

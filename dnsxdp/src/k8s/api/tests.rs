@@ -18,7 +18,7 @@ use tokio::{
 
 use crate::{
     k8s::objects::{Change, Key, PolicyChange, ServiceKind},
-    k8s::{self, Event, Options, SourceHandle},
+    k8s::{Event, Options, SourceHandle, event::BACKLOG, metrics::Metrics},
 };
 
 const OK: &str = "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n";
@@ -64,9 +64,10 @@ impl ScriptedCluster {
             max_stale: Duration::from_secs(3),
             ..Options::default()
         };
-        let (events, handle) = k8s::start(&options, &mut Registry::default())
-            .await
-            .unwrap();
+        let ((out, events), (handle, wishes)) = (mpsc::channel(BACKLOG), SourceHandle::new());
+        let metrics = Metrics::register(&mut Registry::default());
+        // On the server's thread, so that `STALL` holds up both.
+        tokio::spawn(super::open(options, metrics, out, wishes).await.unwrap());
         Self {
             events,
             handle,
@@ -304,6 +305,26 @@ async fn retry_after_is_honoured_and_nothing_is_live_before_every_list() {
     cluster.next_live().await;
     let requests = cluster.requests_for(SERVICES);
     assert!(requests[1].1 - requests[0].1 >= Duration::from_secs(2));
+}
+
+#[tokio::test]
+async fn the_zone_is_listed_once_both_kinds_are_and_before_any_proof() {
+    let mut cluster = ScriptedCluster::new(|path, n| {
+        (path == SERVICES && n == 0).then(|| format!("{}{}", pauses(1), list(&[])))
+    })
+    .await;
+    let mut order = Vec::new();
+    while order.last() != Some(&"live") {
+        let next = cluster.next(|event| match event {
+            Event::Slices(_) => Some("slices"),
+            Event::Services(_) => Some("services"),
+            Event::Listed => Some("listed"),
+            Event::Live(_) => Some("live"),
+            _ => None,
+        });
+        order.push(next.await);
+    }
+    assert_eq!(order, ["slices", "services", "listed", "live"]);
 }
 
 #[tokio::test]
