@@ -1,6 +1,7 @@
 //! When the kernel says NXDOMAIN: once the cluster's DNS has, or when nothing else can answer.
 
 use std::fs;
+use std::sync::mpsc::{self, RecvTimeoutError::Timeout};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
@@ -129,26 +130,33 @@ fn a_flood_neither_delays_a_neighbour_nor_exceeds_the_rate(
     let socket = Resolver::new(&flooder.netns, site.probe).socket()?;
     let start = Instant::now();
     thread::scope(|scope| {
-        // Each name comes twice, which is what costs the agent most.
-        let flood = scope.spawn(|| {
-            for number in (0..).take_while(|_| start.elapsed() < Duration::from_secs(5)) {
-                let name = format!("flood-{}.cluster.local", number / 2);
-                socket.send(&dns::query(&name, A)?.to_vec()?)?;
-                socket.recv(&mut [0; 512])?;
+        let (neighbour_at_work, neighbour) = mpsc::channel::<()>();
+        // Each name comes twice, which is what costs the agent most. A steady flood would have so
+        // few of its queries reported that no name recurs, so pauses refill its allowance.
+        let flood = scope.spawn(move || {
+            let mut numbers = 0..;
+            while neighbour.recv_timeout(Duration::from_millis(100)) == Err(Timeout) {
+                for number in numbers.by_ref().take(400) {
+                    let name = format!("flood-{}.cluster.local", number / 2);
+                    socket.send(&dns::query(&name, A)?.to_vec()?)?;
+                    socket.recv(&mut [0; 512])?;
+                }
             }
             anyhow::Ok(())
         });
-        wait_for_metric(&agent, CACHE_QUERIES, 100)?;
         // Two queries are all that the neighbour spends on a name, so no report of them may be lost.
-        for number in 0..5 {
-            let name = format!("neighbour-{number}.cluster.local");
-            assert_eq!(
-                (site.kernel(&name, A)?, site.kernel(&name, A)?),
-                (None, None)
-            );
-            coredns.wait_for_log(&name)?;
-        }
-        flood.join().unwrap()
+        let confirmed = wait_for_metric(&agent, CACHE_QUERIES, 300).and_then(|()| {
+            (0..5).try_for_each(|number| {
+                let name = format!("neighbour-{number}.cluster.local");
+                assert_eq!(
+                    (site.kernel(&name, A)?, site.kernel(&name, A)?),
+                    (None, None)
+                );
+                coredns.wait_for_log(&name)
+            })
+        });
+        drop(neighbour_at_work);
+        flood.join().unwrap().and(confirmed)
     })?;
     // One interface's 500 reports a second, after a burst of 128, are two for each name at best.
     let asked = coredns.logs().matches("flood-").count() as u128;
