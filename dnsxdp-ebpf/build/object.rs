@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::{Command, exit};
+use std::process::{Command, Stdio, exit};
 use std::{env, fs};
 
 const TARGET: &str = "bpfel-unknown-none";
@@ -31,7 +31,7 @@ pub fn build(folder: &str, binary: &str) {
         }
     }
     let search_path = search_path();
-    let mut cargo = pinned_cargo(&search_path);
+    let (mut cargo, sysroot) = pinned_rust(&search_path);
 
     // `target/bpf` lies beside the profiles' folders, so that checks and builds of every profile
     // share it.
@@ -66,7 +66,7 @@ pub fn build(folder: &str, binary: &str) {
         );
     }
     let built = target_dir.join(TARGET).join("ebpf").join(binary);
-    let mut object = fs::read(built).expect("cargo wrote the object");
+    let mut object = without_dwarf(&built, &sysroot);
     mark_characters(&mut object);
     fs::write(out.join(binary), object).expect("OUT_DIR is writable");
 }
@@ -78,8 +78,9 @@ fn search_path() -> OsString {
     env::join_paths(env::split_paths(&path).chain(installed)).unwrap_or(path)
 }
 
-/// The cargo of the pinned Rust. `cargo install` ignores the pin, so this may take rustup's help.
-fn pinned_cargo(search_path: &OsString) -> Command {
+/// The cargo and the sysroot of the pinned Rust. `cargo install` ignores the pin, so this may take
+/// rustup's help.
+fn pinned_rust(search_path: &OsString) -> (Command, PathBuf) {
     let version = TOOLCHAIN_FILE
         .split('"')
         .nth(1)
@@ -112,16 +113,30 @@ fn pinned_cargo(search_path: &OsString) -> Command {
     let Some(sysroot) = ask(pinned("rustc"), "--print=sysroot") else {
         lacks(&format!("Rust {version}"))
     };
-    if !Path::new(sysroot.trim())
-        .join("lib/rustlib/src/rust/library")
-        .exists()
-    {
+    let sysroot = PathBuf::from(sysroot.trim());
+    if !sysroot.join("lib/rustlib/src/rust/library").exists() {
         lacks("rust-src");
     }
     if !env::split_paths(search_path).any(|dir| dir.join("bpf-linker").is_file()) {
         lacks("bpf-linker");
     }
-    pinned("cargo")
+    (pinned("cargo"), sysroot)
+}
+
+/// The bytes of `object`, less the DWARF that its BTF was made from. That is five sixths of it, and
+/// aya would read it into the agent's memory.
+fn without_dwarf(object: &Path, sysroot: &Path) -> Vec<u8> {
+    let host = env::var("HOST").expect("cargo sets it");
+    let stripped = Command::new(sysroot.join(format!("lib/rustlib/{host}/bin/rust-objcopy")))
+        .env("LD_LIBRARY_PATH", sysroot.join("lib"))
+        .arg("--strip-debug")
+        .args([object, Path::new("-")])
+        .stderr(Stdio::inherit())
+        .output();
+    match stripped {
+        Ok(output) if output.status.success() => output.stdout,
+        _ => fail("rust-objcopy, which comes with rustc, did not strip the eBPF object"),
+    }
 }
 
 /// bpftool prints an array as text only if BTF marks its integer as a character, which rustc never
