@@ -16,7 +16,7 @@ use crate::site::Site;
 pub const KERNEL_TTL: u32 = 7;
 pub const MAX_STALE: Duration = Duration::from_secs(30);
 /// CoreDNS promises no bound, and backs off for up to a minute when its API server is away.
-const COREDNS_LAG: Duration = Duration::from_mins(2);
+pub const COREDNS_LAG: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Default)]
 pub struct Tally {

@@ -12,12 +12,14 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use dnsxdp_tests::{Agent, CoreDns, Hook, Shared, eventually, scenarios, seed, soak};
+use dnsxdp_tests::{
+    Agent, CoreDns, Hook, Shared, eventually, eventually_within, scenarios, seed, soak,
+};
 use serde_json::json;
 
 use crate::site::{Cluster, Site};
 use changes::{CROWD, Churn};
-use checker::{Asker, KERNEL_TTL, MAX_STALE, Tally};
+use checker::{Asker, COREDNS_LAG, KERNEL_TTL, MAX_STALE, Tally};
 use history::{History, Question};
 
 /// Sets the stop flag when dropped, so that a failed assertion stops the client too.
@@ -162,9 +164,11 @@ impl Bed {
 
 /// Waits until every answer is true, and the first agent gives all that it should.
 fn settle(askers: &[Asker; 2], questions: &[Question], history: &Mutex<History>) -> Result<()> {
+    // A denial waits for CoreDNS, and the name passes for a lease after its last outdated answer.
+    let limit = COREDNS_LAG + MAX_STALE;
     for question in questions {
         let (truth, due) = history.lock().unwrap().truth(question);
-        eventually(&format!("{question:?} is {truth:?}"), || {
+        eventually_within(limit, &format!("{question:?} is {truth:?}"), || {
             let (first, second) = (askers[0].ask(question)?, askers[1].ask(question)?);
             ensure!(
                 first.0 == truth && first.1 == due && second.0 == truth,
