@@ -21,6 +21,11 @@ pub const POD: &str = "web-0.web.default.svc.cluster.local";
 pub const OTHER_POD: &str = "web-1.web.default.svc.cluster.local";
 pub const FRONT: &str = "front.default.svc.cluster.local";
 pub const MISSING: &str = "x.nowhere.svc.cluster.local";
+/// A denial of the first and an answer for the second show that CoreDNS has synced.
+pub const SYNC_PROBES: [&str; 2] = [
+    "x.x.svc.cluster.local",
+    "kubernetes.default.svc.cluster.local",
+];
 
 /// A cluster with the headless Service `web` and the ClusterIP Service `front`. Scenarios add
 /// objects of their own.
@@ -125,16 +130,13 @@ impl Site {
         let mut coredns = CoreDns::spawn(&self.node.netns, corefile)?;
         // Until all its watches have listed, CoreDNS gives SERVFAIL for NXDOMAIN.
         coredns.wait_until("CoreDNS has synced", || {
-            let reply = self
-                .coredns()
-                .tcp()
-                .ask("x.x.svc.cluster.local", RecordType::A)?;
+            let [absent, present] = SYNC_PROBES;
+            let reply = self.coredns().tcp().ask(absent, RecordType::A)?;
             ensure!(
                 reply.metadata.response_code == ResponseCode::NXDomain,
                 "{reply}"
             );
-            let name = "kubernetes.default.svc.cluster.local";
-            let reply = self.coredns().tcp().ask(name, RecordType::A)?;
+            let reply = self.coredns().tcp().ask(present, RecordType::A)?;
             ensure!(!reply.answers.is_empty(), "{reply}");
             Ok(())
         })?;

@@ -12,7 +12,7 @@ use fastrand::Rng;
 use super::question::Question;
 use super::world::{NAMESPACES, World, pick};
 use crate::corefiles::TIME_TO_FIND;
-use crate::site::{Cluster, Comparison, Site};
+use crate::site::{Cluster, Comparison, SYNC_PROBES, Site};
 
 type Pool = Vec<(String, RecordType)>;
 
@@ -43,7 +43,14 @@ fn random_corefile(rng: &mut Rng, site: &Site, pool: &Pool) -> String {
     let in_domain = pool
         .iter()
         .filter(|it| it.0.ends_with(".cluster.local") && it.1 == A);
-    let names: Vec<_> = in_domain.map(|(name, _)| name.as_str()).collect();
+    // A template takes every name under its own.
+    let hides_probe = |name: &str| {
+        SYNC_PROBES
+            .iter()
+            .any(|it| it.ends_with(&name.to_lowercase()))
+    };
+    let names = in_domain.map(|(name, _)| name.as_str());
+    let names: Vec<_> = names.filter(|name| !hides_probe(name)).collect();
     let mut name = || pick(rng, &names);
     let (server, mut plugins) = (site.server, Vec::new());
     for _ in 0..4 {
