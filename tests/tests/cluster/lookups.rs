@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use dnsxdp_tests::cluster::{Cluster, Libc, Pod, TOOLS_IMAGE};
 use dnsxdp_tests::{CommandExt, DNS_V4, RecordType, Resolver, ResponseCode, eventually};
 use serde_json::json;
@@ -103,13 +103,24 @@ pub fn replies_get_past_a_firewall_toward_the_pod(cluster: &Cluster) -> Result<(
 }
 
 pub fn a_pods_name_goes_and_comes_back_with_it(cluster: &Cluster) -> Result<()> {
-    let (zero, old_address) = (cluster.pod("web-0")?, cluster.pod("web-1")?.address);
     let timed_changes = || {
         cluster
             .agent_metrics()?
             .count("dnsxdp_dns_programming_duration_seconds_count")
     };
     let before = timed_changes()?;
+    // Only a change that the slice controller has stamped is timed, and it promises no stamp.
+    for _ in 0..3 {
+        replace_web_1(cluster)?;
+        if timed_changes()? > before {
+            return Ok(());
+        }
+    }
+    bail!("no change of the endpoint was timed")
+}
+
+fn replace_web_1(cluster: &Cluster) -> Result<()> {
+    let (zero, old_address) = (cluster.pod("web-0")?, cluster.pod("web-1")?.address);
     cluster
         .plane
         .kubectl("scale statefulset/web --replicas=1")?;
@@ -129,10 +140,6 @@ pub fn a_pods_name_goes_and_comes_back_with_it(cluster: &Cluster) -> Result<()> 
     let one = cluster.pod("web-1")?;
     ensure!(one.address != old_address, "it got the same address");
     wait_answered(cluster, &zero, WEB_1, one.address)?;
-    ensure!(
-        timed_changes()? > before,
-        "the endpoint's change wasn't timed"
-    );
     wait_answered(cluster, &one, WEB_0, zero.address)
 }
 
