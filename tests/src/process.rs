@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt as _;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -13,7 +14,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
-use crate::eventually;
+use crate::{eventually, eventually_within};
 
 const TAIL_LINES: usize = 40;
 
@@ -78,7 +79,9 @@ impl Process {
 
     /// Repeats `probe` until it succeeds, but gives up at once if the program ends.
     pub fn wait_until<T>(&mut self, what: &str, mut probe: impl FnMut() -> Result<T>) -> Result<T> {
-        let outcome = eventually(what, || match self.ensure_running() {
+        // On a busy machine, an emulated kernel can take over a minute to verify the agent's programs.
+        let limit = Duration::from_mins(4);
+        let outcome = eventually_within(limit, what, || match self.ensure_running() {
             Ok(()) => probe().map(Ok),
             Err(ended) => Ok(Err(ended)),
         });
